@@ -52,12 +52,15 @@ def screen(
         chosen, rough = np.sort(np.argpartition(-urgency, count)[:count]), waiting > _FEW
         allowed = min(max_steps - steps, _FEW + steps // 2 if rough else max_steps)
         own = columns.take(chosen).X.values
-        system, found, weighted = _among(problem, targets, own, chosen, linear, coef, tol, allowed)
-        coef, steps = found.coef, steps + max(int(found.steps), 1)
+        system, terms, own_start = _among(problem, targets, own, chosen, linear, coef)
+        found = minimize_each(system, terms, own_start, tol, allowed)
+        coef, weighted = _placed(targets, system, chosen, coef, found.coef)
+        steps += max(int(found.steps), 1)  # type: ignore[arg-type]
         urgency, n_moved = jax.device_get(_urgency(problem, linear, times(weighted), coef, tol))
         waiting = (np.delete(urgency, chosen) > 0).sum()
         if steps >= max_steps or (not waiting and (found.converged or not rough)):
-            return system, Minimum(coef, np.int32(steps), found.converged & (waiting == 0))
+            ending: Any = np.int32(steps), np.bool_(found.converged and not waiting)
+            return _screened(system, linear, chosen), Minimum(coef, *ending)
     return None
 
 
@@ -102,14 +105,20 @@ def _among(
     chosen: jax.Array,
     linear: jax.Array,
     coef: jax.Array,
-    tol: Any,
-    max_steps: Any,
-) -> tuple[Screened, Minimum, jax.Array]:
-    """The minimum if all other coefficients are 0, and its fully weighted residual."""
+) -> tuple[Wide, Terms, jax.Array]:
+    """The problem if all other coefficients are 0, and where to start it."""
     scaler = jax.tree.map(lambda part: part[chosen], problem.scaler)
     X = (columns.T - scaler.shift - scaler.remainder) * problem.factor[chosen] * targets.roots
-    terms = Terms(*(part[chosen] for part in problem.terms))
-    found = minimize_each(Wide(X, linear[chosen].T), terms, coef[chosen], tol, max_steps)
-    weighted = (targets.y - dot(X, found.coef)) * targets.roots
-    found = found._replace(coef=coef.at[chosen].set(found.coef))
-    return Screened(X, linear.T, chosen), found, weighted
+    return Wide(X, linear[chosen].T), Terms(*(part[chosen] for part in problem.terms)), coef[chosen]
+
+
+@jax.jit
+def _placed(
+    targets: _Targets, system: Wide, chosen: jax.Array, coef: jax.Array, found: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """All the coefficients with those found for the chosen, and their fully weighted residual."""
+    return coef.at[chosen].set(found), (targets.y - dot(system.X, found)) * targets.roots
+
+
+def _screened(system: Wide, linear: Any, chosen: Any) -> Screened:
+    return Screened(system.X, jax.device_get(linear).T, chosen)

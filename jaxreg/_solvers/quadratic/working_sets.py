@@ -1,15 +1,17 @@
 """Penalised least squares on many columns, by solving for the few that matter at a time."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 from ..._core.linalg import dot, epsilon, ratio, root
 from ..._core.penalties import Terms
+from ..._core.pytrees import is_traced
 from .active_set import Gram, Wide, excess, minimize_system, resting
 
 _FIRST_SIZE = 128
@@ -30,22 +32,58 @@ class Minimum(NamedTuple):
     converged: jax.Array
 
 
+class _Stage(NamedTuple):
+    size: int | None
+    """That of its working sets, or None for the whole problem."""
+    most_free: float
+    """It ends when more coefficients than this are free."""
+
+
 def minimize_each(
     system: Gram | Wide, terms: Terms, start: jax.Array, tol: ArrayLike, max_steps: ArrayLike
 ) -> Minimum:
     """For each target, which has a row of `system.linear` and a column of the others."""
+    found = Minimum(start, np.int32(0), np.False_)  # type: ignore[arg-type]
+    if is_traced((system, terms, start)):
+        return _through(_stages(system), system, terms, found, tol, max_steps)
+    # One program for all stages would take seconds and 400 MB to compile, and few fits need all.
+    for stage in _stages(system):
+        n_free = (~resting(*jax.device_get((found.coef, terms)))).sum(axis=0).min()
+        if n_free <= stage.most_free:
+            found = _through((stage,), system, terms, found, tol, max_steps)
+            if found.converged or int(found.steps) >= max_steps:  # type: ignore[operator]
+                break
+    return found
 
+
+@partial(jax.jit, static_argnums=0)
+def _through(
+    stages: tuple[_Stage, ...],
+    system: Gram | Wide,
+    terms: Terms,
+    start: Minimum,
+    tol: ArrayLike,
+    max_steps: ArrayLike,
+) -> Minimum:
     def one_target(own: tuple[jax.Array, Terms, jax.Array]) -> tuple:
-        return _minimize(system._replace(linear=own[0]), *own[1:], tol, max_steps)
+        linear, terms, coef = own
+        return _minimize(
+            stages, system._replace(linear=linear), terms, coef, start.steps, tol, max_steps
+        )
 
-    by_target = jax.tree.map(jnp.transpose, (terms, start))
+    by_target = jax.tree.map(jnp.transpose, (terms, start.coef))
     coef, steps, converged = lax.map(one_target, (system.linear, *by_target))
     return Minimum(coef.T, steps.max(), converged.all())
 
 
-@jax.jit
 def _minimize(
-    system: Gram | Wide, terms: Terms, start: jax.Array, tol: ArrayLike, max_steps: ArrayLike
+    stages: tuple[_Stage, ...],
+    system: Gram | Wide,
+    terms: Terms,
+    start: jax.Array,
+    steps_so_far: Any,
+    tol: ArrayLike,
+    max_steps: ArrayLike,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """As `minimize_system`, at a cost that follows the number of free coefficients."""
     if isinstance(system, Gram) and len(start) <= 3 * _FIRST_SIZE:
@@ -82,24 +120,22 @@ def _minimize(
         fits = (~resting(state.w, terms)).sum() <= most_free
         return fits & (excess_at(state) > 0).any() & (state.steps < max_steps)
 
-    state = at(jnp.clip(start, terms.lower, terms.upper), jnp.int32(0))
-    sizes = _sizes(system)
-    for count in sizes:
-        most_free = count - _FEW if count == sizes[-1] else 0.75 * count
-        state = lax.while_loop(partial(unfinished, most_free), partial(step, count), state)
-    # With a ridge part, more coefficients can be free than any working set holds.
-    state = lax.while_loop(partial(unfinished, len(start)), last_step, state)
+    state = at(jnp.clip(start, terms.lower, terms.upper), steps_so_far)
+    for count, most_free in stages:
+        turn = last_step if count is None else partial(step, count)
+        state = lax.while_loop(partial(unfinished, most_free), turn, state)
     return state.w, state.steps, (excess_at(state) <= 0).all()
 
 
-def _sizes(system: Gram | Wide) -> list[int]:
-    """Of the working sets: few, as each is compiled."""
-    p = len(system.linear)
+def _stages(system: Gram | Wide) -> tuple[_Stage, ...]:
+    """Few, as each is compiled."""
+    p = system.linear.shape[-1]
     # A lasso has at most n free coefficients, and some more must be able to compete.
     largest = p if isinstance(system, Gram) else min(p, len(system.X) * 5 // 4 + 32)
-    if largest <= 2 * _FIRST_SIZE:
-        return [largest]
-    return [_FIRST_SIZE, int((_FIRST_SIZE * largest) ** 0.5), largest]
+    smaller = [_FIRST_SIZE, int((_FIRST_SIZE * largest) ** 0.5)] * (largest > 2 * _FIRST_SIZE)
+    # With a ridge part, more coefficients can be free than any working set holds.
+    last = _Stage(largest, largest - _FEW), _Stage(None, p)
+    return *(_Stage(count, 0.75 * count) for count in smaller), *last
 
 
 def _roughly(system: Gram, terms: Terms, start: jax.Array, count: jax.Array) -> jax.Array:
