@@ -12,10 +12,6 @@ from ._analysis.tuning.validation import cross_validate as cross_validate
 from ._core.batching import batch_indices as batch_indices
 from ._core.block import Params as Params
 from ._core.gradients import GradientCheck as GradientCheck
-from ._core.gradients import analytic_gradient as analytic_gradient
-from ._core.gradients import check_gradient as check_gradient
-from ._core.gradients import matmul_gradients as matmul_gradients
-from ._core.gradients import objective as objective
 from ._core.losses import Gamma as Gamma
 from ._core.losses import Huber as Huber
 from ._core.losses import Logistic as Logistic
@@ -28,9 +24,6 @@ from ._core.penalties import ElasticNet as ElasticNet
 from ._core.penalties import Lasso as Lasso
 from ._core.penalties import Ridge as Ridge
 from ._core.scaling import Scaler as Scaler
-from ._core.scaling import fit_scaler as fit_scaler
-from ._core.scaling import scale as scale
-from ._core.scaling import unscale as unscale
 from ._core.status import Status as Status
 from ._data.files import read_frame as read_frame
 from ._data.streams.sources import Stream as Stream
@@ -38,6 +31,13 @@ from ._data.streams.sources import stream as stream
 from ._data.streams.tallies import Tally as Tally
 from ._model.fitting import fit as fit
 from ._model.model import Model as Model
+from ._model.parts.gradients import analytic_gradient as analytic_gradient
+from ._model.parts.gradients import check_gradient as check_gradient
+from ._model.parts.gradients import matmul_gradients as matmul_gradients
+from ._model.parts.gradients import objective as objective
+from ._model.parts.scaling import fit_scaler as fit_scaler
+from ._model.parts.scaling import scale as scale
+from ._model.parts.scaling import unscale as unscale
 from ._model.prediction import predict as predict
 from ._model.reporting import ConvergenceWarning as ConvergenceWarning
 from ._model.reporting import DivergenceError as DivergenceError

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxreg import Squared, read_frame
-from jaxreg._data.frames.encoding import as_pandas, encode, learn
+from jaxreg._data.frames.encoding import encode, learn
+from jaxreg._data.frames.sources import as_pandas
 from jaxreg._data.schema import MAX_WIDTH, Column, Schema, is_frame
 from jaxreg._model.inputs import matching_data, training_data
 

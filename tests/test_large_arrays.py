@@ -1,6 +1,7 @@
 """Arrays of many windows give the small arrays' answers, in any memory order, with no copy."""
 
 import tracemalloc
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -105,3 +106,58 @@ def test_a_hundred_row_counts_compile_at_most_ten_times(compilations):
     for n in np.geomspace(20, len(X), 100).astype(int):
         jaxreg.fit(X[:n], y[:n])
     assert 0 < len(compilations) <= 10, compilations
+
+
+def test_the_pure_parts_read_large_arrays_in_place(large):
+    X, y, _ = large
+    weights, params = np.arange(N) % 3.0, jaxreg.Params(np.array([1.0, -2.0, 0.5]), 0.25)
+    scaler = jaxreg.fit_scaler(np.asfortranarray(X), weights=weights)
+    mean = np.average(X, 0, weights)
+    assert_allclose(scaler.center, mean, rtol=1e-10)
+    assert_allclose(scaler.scale**2, np.average((X - mean) ** 2, 0, weights), rtol=1e-10)
+    Z = jaxreg.scale(scaler, X)
+    assert_allclose(Z, (X - mean) / scaler.scale, atol=1e-10)
+    assert_allclose(jaxreg.unscale(scaler, Z), X, atol=1e-10)
+    assert_allclose(jaxreg.fit_scaler(X, "minmax").scale, np.ptp(X, axis=0))
+
+    options = {"weights": weights, "offset": X[:, 0], "penalty": jaxreg.Ridge(2.0)}
+    residual = X @ params.coef + params.intercept + X[:, 0] - y
+    value = np.average(residual**2, weights=weights) / 2 + params.coef @ params.coef
+    assert_allclose(jaxreg.objective(params, X, y, **options), value, rtol=1e-10)
+    G = weights * residual / weights.sum()
+    coef, intercept = jaxreg.analytic_gradient(params, X, y, **options)
+    assert_allclose([*coef, intercept], [*(G @ X + 2 * params.coef), G.sum()], rtol=1e-10)
+    with pytest.raises(ValueError, match="y has shape"):
+        jaxreg.objective(params, X, y[1:])
+
+
+@pytest.mark.parametrize("step", [0, N // 1000])
+def test_a_training_step_takes_only_its_batch_from_large_arrays(large, step):
+    X, y, _ = large
+    weights, solver = np.arange(N) % 3 + 1.0, jaxreg.GradientDescent(0.01, batch_size=1000)
+    state = replace(jaxreg.init_state(jaxreg.Params(np.zeros(3), 0.0), solver, 7), step=step)
+    rows = np.asarray(jaxreg.batch_indices(7, step, N, 1000))
+    rows = rows[rows < N]
+    expected = 0.01 * (weights * y)[rows] @ X[rows] / (1000 * weights.mean())
+    assert_allclose(jaxreg.train_step(state, X, y, weights=weights)[0].params.coef, expected)
+
+
+def test_a_traced_prediction_in_tiles_has_every_row_and_its_gradient(x64):
+    X, y = regression(5001)
+    model, (coef, intercept) = jaxreg.fit(X, y), least_squares(X, y)
+    assert_allclose(jax.jit(jaxreg.predict)(model, X), X @ coef + intercept, atol=1e-9)
+    gradient = jax.grad(lambda X: jaxreg.predict(model, X) @ y)(jnp.asarray(X))
+    assert_allclose(gradient, np.outer(y, coef), rtol=1e-9)
+
+
+@pytest.mark.parametrize("p", [7, 8, 136])
+def test_widths_that_leave_no_room_beside_the_columns(p):
+    X, y = regression(1500, p)
+    assert_allclose(jaxreg.fit(X, y).coef, least_squares(X, y)[0], atol=1e-11)
+
+
+@pytest.mark.parametrize("n_rows", [1, 8, 9, 300, 512, 513])
+def test_small_predictions_have_every_row(large, n_rows):
+    X, y, _ = large
+    model = jaxreg.fit(X[:300], y[:300])
+    assert_allclose(jaxreg.predict(model, X[:n_rows]), X[:n_rows] @ model.coef + model.intercept)

@@ -47,6 +47,16 @@ def test_an_automatic_run_resumes_in_mid_epoch():
     assert_same_run(run(63, resume=run(37, key=0)), run(100, key=0))
 
 
+@pytest.mark.parametrize("n_rows", [203, 5000])
+def test_a_short_full_batch_run_resumes_to_the_last_bit(n_rows):
+    X, y = regression(n_rows)
+
+    def run(steps, **options):
+        return fit(X, y, solver=GradientDescent(0.01, steps=steps), **options)
+
+    assert_array_equal(run(50, resume=run(50)).coef, run(100).coef)
+
+
 def test_the_rate_may_change():
     part = fit(X, y, solver=GradientDescent(0.1, steps=7))
     model = fit(X, y, solver=GradientDescent(0.01, steps=5), resume=part)

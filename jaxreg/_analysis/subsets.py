@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._core.pytrees import is_traced
-from .._data.host import n_cores
 from .._data.placement import Placement
 from .._data.schema import Schema, is_frame
 from .._data.table import Table, take
+from .._data.threads import n_cores
 from .._model.inputs import Data, matching_data
 
 T = TypeVar("T")

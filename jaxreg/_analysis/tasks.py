@@ -8,10 +8,10 @@ import jax
 from .._core.rows import Rows
 from .._data.placement import Placement
 from .._data.table import Table
-from .._model.fitting import model_of, placement_of
 from .._model.inputs import Data
 from .._model.model import Model
 from .._model.origins import Origin
+from .._model.running import model_of, placement_of
 from .._solvers.training import Fitted, Job
 
 

@@ -4,11 +4,10 @@ import argparse
 from typing import Any, NoReturn
 
 from .._version import __version__
-from .messages import tell
+from .messages import SOLVERS, tell
 
 LOSSES = ("squared", "huber", "quantile", "logistic", "multinomial", "poisson", "gamma", "tweedie")
 PENALTIES = ("ridge", "lasso", "elasticnet")
-SOLVERS = ("exact", "descent", "newton", "lbfgs", "coordinate")
 
 _COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
 _COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "nargs": "+", "action": "extend"}

@@ -12,13 +12,14 @@ _OPTIONS = (
     "missing|unseen|scaling|weights|weights_are|offset|cov|cluster|level|init|sampling|resume|"
     "validation|batch_size|learning_rate|record_every|max_steps|l1_ratio"
 )
-_SOLVERS = {
-    "Exact": "exact",
-    "GradientDescent": "descent",
-    "Newton": "newton",
-    "LBFGS": "lbfgs",
-    "CoordinateDescent": "coordinate",
+SOLVERS = {
+    "exact": "Exact",
+    "descent": "GradientDescent",
+    "newton": "Newton",
+    "lbfgs": "LBFGS",
+    "coordinate": "CoordinateDescent",
 }
+_SOLVER_FLAGS = {kind: name for name, kind in SOLVERS.items()}
 _QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 
 
@@ -36,8 +37,8 @@ _SPELLINGS: list[tuple[str, Any]] = [
     (r"\bsolver=None", lambda _: "no --solver"),
     (r"output='label'", lambda _: "--labels"),
     (
-        rf"\b(?:solver=)?(?:jaxreg\.)?({'|'.join(_SOLVERS)})\((?:\.\.\.)?\)",
-        lambda _, name: f"--solver {_SOLVERS[name]}",
+        rf"\b(?:solver=)?(?:jaxreg\.)?({'|'.join(_SOLVER_FLAGS)})\((?:\.\.\.)?\)",
+        lambda _, name: f"--solver {_SOLVER_FLAGS[name]}",
     ),
     (
         r"\b(?:the loss )?(Squared|Logistic|Multinomial|Poisson|Gamma)\(\)",

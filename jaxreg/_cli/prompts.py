@@ -12,6 +12,7 @@ import pandas as pd
 from .._data.frames.encoding import encode
 from .._data.schema import Column, Schema
 from .._model.display import printable
+from .._model.inputs import numbered_schema
 from .._model.model import Model
 from .._model.reporting import listing
 from .messages import tell
@@ -29,8 +30,7 @@ def converse(
 
     Questions go to standard error, so that standard output holds only the answers.
     """
-    numbered = (Column(name, "number") for name in model.feature_names)
-    schema = model.schema or Schema(tuple(numbered))
+    schema = model.schema or numbered_schema(len(model.center))
     known = {column.name for column in schema.columns} | {None}
     extra = (Column(name, "number") for name in more if name not in known)
     schema = replace(schema, columns=(*schema.columns, *extra))

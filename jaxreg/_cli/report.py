@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core.status import Status
-from .._model.display import aligned, output_names, printable, spelt, term_names
+from .._model.display import aligned, output_names, printable, spelt, term_names, term_values
 from .._model.model import Model
 from .._model.reporting import listing
 from .._model.scoring import score
@@ -81,10 +81,7 @@ def _heading(model: Model, report: dict[str, Any], target_is_default: bool) -> l
 
 
 def _terms(model: Model) -> list[str]:
-    outputs = output_names(model)
-    values = np.reshape(model.coef, (-1, len(outputs)))
-    if model.provenance.intercept:
-        values = np.vstack([np.ravel(model.intercept), values])
+    outputs, values = output_names(model), term_values(model)
     rows = [["", *(outputs if np.ndim(model.coef) == 2 else ["coefficient"])]]
     for name, own in zip(term_names(model), values, strict=True):
         rows.append([name, *(f"{value + 0:.7g}" for value in own)])

@@ -11,17 +11,10 @@ from .._core.penalties import Penalty
 from .._model.model import Model
 from .._model.saving.records import OPTIMIZERS
 from .._solvers.solver import Solver
-from .messages import flag
+from .messages import SOLVERS, flag
 
 _LOSS_SETTINGS = {"huber": "delta", "quantile": "quantile", "tweedie": "power"}
 _PENALTIES = {"ridge": "Ridge", "lasso": "Lasso", "elasticnet": "ElasticNet"}
-_SOLVERS = {
-    "exact": "Exact",
-    "descent": "GradientDescent",
-    "newton": "Newton",
-    "lbfgs": "LBFGS",
-    "coordinate": "CoordinateDescent",
-}
 _DESCENT_FLAGS = (
     "learning_rate optimizer steps epochs batch_size sampling init patience record_every"
 )
@@ -96,7 +89,7 @@ def _solver(args: Namespace, earlier: Model | None) -> Solver | None:
         return None
     if name != "descent":
         refuse(args, " ".join(descends), f"belongs to --solver descent, not {name}")
-    kind = getattr(jaxreg, _SOLVERS[name])
+    kind = getattr(jaxreg, SOLVERS[name])
     options = given(args, f"{_DESCENT_FLAGS} tol max_steps")
     foreign = options.keys() - {field.name for field in fields(kind)}
     refuse(args, " ".join(sorted(foreign)), f"does not apply to --solver {name}")

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from .design import Design, Numbers
-from .linalg import dot
+from .linalg import column_sums
 from .pytrees import pytree
 
 
@@ -77,4 +77,4 @@ class Block:
     def pull_back(self, G: jax.Array) -> Params:
         """Xᵀ·G and sum(G) over the weighted rows: the gradient, if G is that of the prediction."""
         G = self.weigh(G)
-        return Params(self.X.transposed_times(G), dot(jnp.ones(len(G), G.dtype), G))
+        return Params(self.X.transposed_times(G), column_sums(G))

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .linalg import Symmetric, dot, weighted_products
+from .gram import Symmetric, weighted_products
+from .linalg import dot
 from .pytrees import pytree, static
 
 
@@ -220,3 +221,7 @@ class Coded:
 
 
 Design = Numbers | Coded
+
+
+def centred(X: Design, center: jax.Array) -> Design:
+    return X.scaled(center, jnp.ones_like(center))

@@ -14,11 +14,18 @@ from .pytrees import is_traced
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_LARGEST_COPY = 2**22
+
 
 def float_type(*dtypes: Any, wide: bool) -> np.dtype:
     """The dtype to compute in: float32 at least, and float64 for integers if that is `wide`."""
     narrow = all(jnp.issubdtype(d, jnp.floating) and d.itemsize <= 4 for d in dtypes)
     return np.dtype(np.float64 if wide and not narrow else np.float32)
+
+
+def on_cpu() -> bool:
+    """Whether programs are compiled for a CPU, whose best kernels are not an accelerator's."""
+    return jax.default_backend() == "cpu"
 
 
 def has_float64() -> bool:
@@ -38,11 +45,17 @@ def precision_of(dtype: Any) -> AbstractContextManager:
 
 def to_numpy(tree: T) -> T:
     """Arrays of the user's own: a float64 JAX array is unreliable outside `precision_of`."""
-    return jax.tree.map(lambda a: a if is_key(a) else np.array(a)[()], tree)
+    return jax.tree.map(lambda a: a if is_key(a) else _writable(np.asarray(a))[()], tree)
+
+
+def _writable(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.writeable else array.copy()
 
 
 def is_key(value: object) -> bool:
-    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    """Whether it is a typed key, or the shape of one."""
+    is_jax = isinstance(value, jax.Array | jax.ShapeDtypeStruct)
+    return is_jax and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)  # type: ignore[attr-defined]
 
 
 def follows_the_data(function: Callable[P, T]) -> Callable[P, T]:
@@ -71,6 +84,14 @@ def follows_the_data(function: Callable[P, T]) -> Callable[P, T]:
             return to_numpy(function(*given[: len(args)], **named))
 
     return wrapper
+
+
+def stays_on_host(data: tuple, *others: Any) -> bool:
+    """Whether these arrays, X first, are NumPy's and too large to copy into JAX at each call."""
+    X = data[0]
+    if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.nbytes > _LARGEST_COPY):
+        return False
+    return all(isinstance(a, np.ndarray | None) for a in data) and not is_traced(others)
 
 
 def _as_array(value: Any) -> Any:

@@ -324,6 +324,11 @@ class CustomLoss(Loss):
         return jnp.where((near < 0) & ~rises, 1, -1) * jnp.abs(change)
 
 
+LossLike = Loss | Callable[[jax.Array, jax.Array], jax.Array]
+
+SQUARED = Squared()
+
+
 def as_loss(loss: object) -> Loss:
     if isinstance(loss, Loss):
         return loss

@@ -13,6 +13,8 @@ from jax import lax
 
 from .block import Block
 from .design import Design, Numbers
+from .entry import on_cpu
+from .linalg import as_stored
 from .pytrees import is_traced, pytree, static
 
 T = TypeVar("T")
@@ -97,7 +99,7 @@ def when(rows: Rows, condition: Any, step: Callable[[T], T], state: T) -> T:
 
 def tile_rows(n_numbers: int, n_levels: int = 0) -> int:
     """How many rows a kernel sees at once: on a CPU, as many as stay in its cache."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         wanted = 2**27 // (n_numbers + 8)
     elif n_levels:  # Each block yields a levels × levels table, which must not outweigh it.
         wanted = min(max(2**12, n_levels**2 // 4), 2**22 // (n_numbers + 8))
@@ -137,7 +139,10 @@ def fold_tiles(
 def map_tiles(
     kernel: Callable[[Block], jax.Array], tile: Callable[[Any], Block], count: Any, capacity: int
 ) -> jax.Array:
-    """Stack `kernel(tile(i))` for i below `count` in an array of `capacity` rows."""
+    """Stack `kernel(tile(i))` for i below `count` in an array of `capacity` rows.
+
+    A last tile that would overrun the array ends where that does.
+    """
     compiled = jax.jit(kernel)
     one = jax.eval_shape(lambda: compiled(tile(0)))
     return lax.fori_loop(
@@ -161,8 +166,8 @@ def rows_of(block: Block, pick: Callable[[jax.Array], jax.Array]) -> Block:
 def fold_dense(block: Block, kernel: Callable[..., T], *args: Any, by: Reduction) -> T:
     """For a kernel that spells out a block's indicator columns: give it few rows at a time."""
     tile = None if isinstance(block.X, Numbers) else max(512, 2 * len(block.X.is_level))
-    if jax.default_backend() != "cpu":  # Or a kernel that wants columns would transpose all of X.
-        block = rows_of(block, lambda a: lax.optimization_barrier(a.ravel()).reshape(a.shape))
+    if not on_cpu():  # Or a kernel that wants columns would transpose all of X.
+        block = rows_of(block, as_stored)
     return ArrayRows(block, tile=tile or len(block.y)).fold(kernel, *args, by=by)
 
 
@@ -195,10 +200,10 @@ class ArrayRows:
         return is_traced(self)
 
     def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
-        return _fold(kernel, by, self, args)
+        return _visit(kernel, by, self, args)
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> jax.Array:
-        return _map(kernel, self, args)
+        return _visit(kernel, None, self, args)
 
     def take(self, indices: Any) -> Block:
         return _take(self, indices)
@@ -224,21 +229,17 @@ def _take(rows: ArrayRows, indices: jax.Array) -> Block:
     return rows._pick(lambda a: a.at[indices].get(mode="promise_in_bounds"))
 
 
-@partial(jax.jit, static_argnums=0)
-def _map(kernel: Callable[..., jax.Array], rows: ArrayRows, args: tuple) -> jax.Array:
-    return kernel(rows.whole(), *args)
-
-
 @partial(jax.jit, static_argnums=(0, 1))
-def _fold(kernel: Callable[..., T], by: Reduction, rows: ArrayRows, args: tuple) -> T:
+def _visit(kernel: Callable[..., T], by: Reduction | None, rows: ArrayRows, args: tuple) -> T:
+    """Fold, or with no reduction, map."""
     size = rows.tile or tile_of(rows.block.X)
     if rows.n_rows <= size:
         return kernel(rows.whole(), *args)
-    return _fold_in_tiles(kernel, by, size, rows, args)
+    return _in_tiles(kernel, by, size, rows, args)
 
 
 def _cut(values: jax.Array, start: jax.Array, size: int) -> jax.Array:
-    if jax.default_backend() != "cpu" or not 0 < values.size < 2**31:
+    if not on_cpu() or not 0 < values.size < 2**31:
         return lax.dynamic_slice_in_dim(values, start, size, allow_negative_indices=False)
     # Cut flat, or XLA would transpose all of X for a kernel that wants its tile in columns.
     width = values.size // len(values)
@@ -247,23 +248,26 @@ def _cut(values: jax.Array, start: jax.Array, size: int) -> jax.Array:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _fold_in_tiles(
-    kernel: Callable[..., T], by: Reduction, size: int, rows: ArrayRows, args: tuple
-) -> T:
+def _in_tiles(
+    kernel: Callable[..., Any], by: Reduction | None, size: int, rows: ArrayRows, args: tuple
+) -> Any:
     def tile(index: Any) -> Block:
-        # The last tile reaches back over rows already seen, and gives those no weight.
+        # The last tile reaches back over rows already seen, which a fold must give no weight.
         start = jnp.minimum(index * size, rows.n_rows - size)
         block = rows._pick(partial(_cut, start=start, size=size))
         fresh = jnp.arange(size, dtype=start.dtype) >= index * size - start
-        return replace(block, weights=jnp.where(fresh, block.weights, 0))
+        return block if by is None else replace(block, weights=jnp.where(fresh, block.weights, 0))
 
-    return fold_tiles(lambda block: kernel(block, *args), tile, -(-rows.n_rows // size), by)
+    count = -(-rows.n_rows // size)
+    if by is None:
+        return map_tiles(lambda block: kernel(block, *args), tile, count, rows.n_rows)
+    return fold_tiles(lambda block: kernel(block, *args), tile, count, by)
 
 
-@_fold_in_tiles.defjvp
-def _fold_in_tiles_jvp(
-    kernel: Callable[..., T], by: Reduction, size: int, primals: tuple, tangents: tuple
+@_in_tiles.defjvp
+def _in_tiles_jvp(
+    kernel: Callable[..., T], by: Reduction | None, size: int, primals: tuple, tangents: tuple
 ) -> tuple[T, T]:
     """Differentiate one whole block, since each slice's cotangent would be as large as X."""
     _, tangent = jax.jvp(lambda rows, args: kernel(rows.whole(), *args), primals, tangents)
-    return _fold_in_tiles(kernel, by, size, *primals), tangent
+    return _in_tiles(kernel, by, size, *primals), tangent

@@ -1,18 +1,15 @@
 """Putting columns on a common scale, and back."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from .block import Block
 from .design import Coded
-from .entry import follows_the_data
 from .pytrees import pytree
-from .rows import MAX, ArrayRows, Rows
+from .rows import MAX, Rows
 from .statistics import Moments, moments_of
 
 METHODS = ("standard", "minmax")
@@ -35,6 +32,12 @@ class Scaler:
 
     def __getitem__(self, columns: int | slice) -> Self:
         return jax.tree.map(lambda values: values[columns], self)
+
+    def apply(self, X: jax.Array) -> jax.Array:
+        return (X - self.shift - self.remainder) / self.scale
+
+    def undo(self, Z: jax.Array) -> jax.Array:
+        return Z * self.scale + self.remainder + self.shift
 
     def without_shift(self) -> Self:
         zero = jnp.zeros_like(self.shift)
@@ -70,60 +73,8 @@ def extremes_of(rows: Rows) -> tuple[jax.Array, jax.Array]:
     return rows.fold(block_extremes, by=MAX)
 
 
-@follows_the_data
-def fit_scaler(
-    X: ArrayLike, method: str = "standard", *, weights: ArrayLike | None = None
-) -> Scaler:
-    """Learn each column's weighted mean and population deviation, or its minimum and range.
-
-    A constant column gets scale 1. X may be one column, of shape `(n,)`.
-
-    >>> fit_scaler([[1.0], [5.0]], "minmax").scale.tolist()
-    [4.0]
-    """
-    if method not in METHODS:
-        raise ValueError(f"method must be 'standard' or 'minmax', not {method!r}.")
-    if jnp.ndim(X) not in (1, 2) or jnp.shape(X)[0] == 0:
-        raise ValueError(f"X has shape {jnp.shape(X)}; expected (n,) or (n, p) with a row or more.")
-    return _fit_scaler(X, weights, method)
-
-
-@partial(jax.jit, static_argnums=2)
-def _fit_scaler(X: jax.Array, weights: jax.Array | None, method: str) -> Scaler:
-    columns = X.reshape(len(X), -1)
-    rows = ArrayRows(Block.of(columns, columns[:, :0], weights), weighted=weights is not None)
+def scaler_of(rows: Rows, method: str) -> Scaler:
     moments = moments_of(rows, pairwise=False)
     if method == "standard":
-        scaler = standard_scaler(moments)
-    else:
-        scaler = minmax_scaler(moments, extremes_of(rows))
-    return scaler[0] if X.ndim == 1 else scaler
-
-
-@follows_the_data
-def scale(scaler: Scaler, X: ArrayLike) -> jax.Array:
-    """`(X - center) / scale`."""
-    return _scale(scaler, X)
-
-
-@follows_the_data
-def unscale(scaler: Scaler, Z: ArrayLike) -> jax.Array:
-    """`Z * scale + center`, the inverse of `scale`."""
-    return _unscale(scaler, Z)
-
-
-@jax.jit
-def _scale(scaler: Scaler, X: jax.Array) -> jax.Array:
-    _check_columns(scaler, X)
-    return (X - scaler.shift - scaler.remainder) / scaler.scale
-
-
-@jax.jit
-def _unscale(scaler: Scaler, Z: jax.Array) -> jax.Array:
-    _check_columns(scaler, Z)
-    return Z * scaler.scale + scaler.remainder + scaler.shift
-
-
-def _check_columns(scaler: Scaler, X: jax.Array) -> None:
-    if scaler.scale.shape not in ((), X.shape[-1:]) and (len(scaler.scale), X.ndim) != (1, 1):
-        raise ValueError(f"The scaler has {len(scaler.scale)} columns, but X has shape {X.shape}.")
+        return standard_scaler(moments)
+    return minmax_scaler(moments, extremes_of(rows))

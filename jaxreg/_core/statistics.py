@@ -11,7 +11,7 @@ from jax import lax
 
 from .block import Block
 from .design import Numbers, Products
-from .linalg import anchor, dot, epsilon, hypot, ratio, root
+from .linalg import anchor, column_sums, epsilon, hypot, ratio, root
 from .pytrees import pytree, static
 from .rows import Rows
 
@@ -39,7 +39,8 @@ class Moments:
     @property
     def finite(self) -> jax.Array:
         """False if the rows held NaN, infinity, a negative weight or no weight at all."""
-        return ((abs(self.remainder) < np.inf) & (self.spread < np.inf)).all() & (self.weight > 0)
+        weighty = (self.weight > 0) & (self.weight < np.inf)
+        return ((abs(self.remainder) < np.inf) & (self.spread < np.inf)).all() & weighty
 
     def products(self, offset: jax.Array, factor: jax.Array) -> jax.Array:
         """The mean of z·zᵀ, for z = (x - mean + offset) * factor."""
@@ -155,7 +156,7 @@ def _centred(block: Block, origin: _Origin) -> Block:
 
 def _count(block: Block) -> jax.Array:
     counted = (block.weights != 0).astype(block.weights.dtype)
-    return dot(counted, counted).astype(int)  # Exact for any tile, and faster than a sum.
+    return column_sums(counted).astype(int)  # Exact for any tile, and faster than integers.
 
 
 def _products(block: Block, view: Callable[[Block], Block], origin: _Origin) -> _Sums:
@@ -168,7 +169,7 @@ def _squares(block: Block, view: Callable[[Block], Block], origin: _Origin) -> _
     weights, parts = block.weights, (block.X, Numbers(block.y))
     sums = jnp.concatenate([part.transposed_times(weights[:, None])[:, 0] for part in parts])
     squares = jnp.concatenate([part.squares(weights) for part in parts])
-    weight = jnp.where(weights < 0, jnp.nan, weights).sum()
+    weight = column_sums(jnp.where(weights < 0, jnp.nan, weights))
     return _Sums(_count(block), diagonal=(weight, sums, squares))
 
 

@@ -2,11 +2,8 @@
 
 import copy
 import math
-import os
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import jax
@@ -14,18 +11,16 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.design import Layout
-from .._core.entry import x64_is_on
 from .._core.linalg import for_this_device
-from .._core.rows import SUM, Reduction, evenly_spaced, tile_rows
+from .._core.rows import SUM, Reduction, evenly_spaced
 from .fields import Field, aligned_empty
 from .packing import Packed
+from .sizing import shape_for, shape_to_map
 from .table import Table
+from .threads import awaited, in_shares
 from .windows import Shape, Window, block_of
 
 T = TypeVar("T")
-
-_WINDOW_BYTES = 2**23
-_SMALL_ROWS = 512
 
 
 class HostRows:
@@ -42,7 +37,7 @@ class HostRows:
                 self.fields.append(Field(name, [values], dtype))
         if layout is not None:
             self.fields.append(Field("codes", table.codes, np.int32))
-        self.shape = self._shape(_SMALL_ROWS if table.y is not None else 8)
+        self.shape = shape_for(self.fields, self.n_rows, layout)
         self.most_rows, self.n_features = self.n_rows, self.shape.n_features
 
     @property
@@ -53,30 +48,28 @@ class HostRows:
         """The rows at these positions, which each pass gathers anew."""
         part = copy.copy(self)
         part.positions, part.n_rows = self._located(positions), len(positions)
-        part.most_rows, part.shape = part.n_rows, part._shape(_SMALL_ROWS)
+        part.most_rows, part.shape = part.n_rows, shape_for(self.fields, part.n_rows, self.layout)
         return part
 
     def compiled(self, function: Callable[..., T], *args: Any) -> T:
         """`function(rows, *args)` as one program, for rows that fit one window. Gives NumPy."""
-        return _run_packed(function, self._window(0), args).unpack()
+        return awaited(_run_packed(function, self._window(0), args)).unpack()
 
     def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         if self.fits_one_window:
-            return jax.block_until_ready(_fold(kernel, by, self._window(0), args))
+            return jax.block_until_ready(awaited(_fold(kernel, by, self._window(0), args)))
         args = jax.device_put(args)
 
         def work(starts: Iterator[int]) -> T:
             parts = (_fold(kernel, by, self._window(start), args) for start in starts)
             return reduce(partial(_combine, by), (jax.tree.map(np.asarray, p) for p in parts))
 
-        return jax.device_put(reduce(partial(_combine, by), self._in_parallel(work)))
+        return jax.device_put(reduce(partial(_combine, by), in_shares(work, self._starts)))
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> np.ndarray:
-        def part(start: int) -> np.ndarray:
-            return np.asarray(_map(kernel, self._window(start), args))[: self.n_rows - start]
-
         if self.fits_one_window:
-            return part(0).copy()
+            window = self._window(0, shape_to_map(self.shape, self.n_rows, args))
+            return np.asarray(awaited(_map(kernel, window, args)))[: self.n_rows].copy()
         args = jax.device_put(args)
         like = _map.eval_shape(kernel, self._window(self._starts[-1]), args)
         shape = self.n_rows, *like.shape[1:]
@@ -84,9 +77,10 @@ class HostRows:
 
         def work(starts: Iterator[int]) -> None:
             for start in starts:
-                results[start : start + self.shape.capacity] = part(start)
+                part = np.asarray(_map(kernel, self._window(start), args))
+                results[start : start + len(part)] = part[: self.n_rows - start]
 
-        self._in_parallel(work)
+        in_shares(work, self._starts)
         return results
 
     def take(self, indices: Any) -> Block:
@@ -113,24 +107,6 @@ class HostRows:
     def sample(self) -> Block:
         return self.take(evenly_spaced(self.n_rows, self.n_features))
 
-    def _shape(self, smallest: int) -> Shape:
-        """Few shapes serve all row counts, since each shape is compiled anew."""
-        fields = tuple((f.name, f.width, f.by_column) for f in self.fields)
-        X, row_bytes = self.fields[0], sum(f.width * f.dtype.itemsize for f in self.fields)
-        if X.width > max(self.n_rows, 1024) and self.n_rows * row_bytes > _WINDOW_BYTES:
-            # Columns this many are never paired, and 512 rows of them fit no cache. Rows that
-            # lie by column are slow to cut, so there a tile is the whole window.
-            tile = 8 * max(1, X.by_column * _WINDOW_BYTES // (8 * row_bytes))
-        elif self.n_rows <= _SMALL_ROWS:
-            size = smallest if self.n_rows <= smallest else _SMALL_ROWS
-            return Shape(size, size, fields, self.layout)
-        else:
-            tile = tile_rows(X.width, sum(self.layout.levels) if self.layout else 0)
-        most = min(4 * max(self.n_rows, 2048) - 1, max(2**16 - 1, 4 * _WINDOW_BYTES // row_bytes))
-        while tile > most:  # Only an accelerator's tiles, and those for many levels, are so tall.
-            tile //= 4
-        return Shape(max(1, _WINDOW_BYTES // (tile * row_bytes)) * tile, tile, fields, self.layout)
-
     def _located(self, rows: Any) -> Any:
         return rows if self.positions is None else self.positions[rows]
 
@@ -138,8 +114,8 @@ class HostRows:
     def _starts(self) -> range:
         return range(0, self.n_rows, self.shape.capacity)
 
-    def _window(self, start: int) -> Window:
-        capacity, tile, *_ = self.shape
+    def _window(self, start: int, shape: Shape | None = None) -> Window:
+        capacity, tile, *_ = shape = shape or self.shape
         count, source = (
             min(capacity, self.n_rows - start),
             self._located(slice(start, start + capacity)),
@@ -147,34 +123,7 @@ class HostRows:
         buffers, skips = zip(
             *(f.window(source, count, capacity, tile) for f in self.fields), strict=True
         )
-        return Window(buffers, np.array([*skips, count], np.int32), self.shape)  # type: ignore[arg-type]
-
-    def _in_parallel(self, work: Callable[[Iterator[int]], T]) -> list[T]:
-        """Share the windows among threads in a fixed way, so that sums repeat bit for bit."""
-        count = min(n_cores(), len(self._starts))
-        wide, stop = x64_is_on(), threading.Event()
-
-        def run(worker: int) -> T:
-            with jax.enable_x64(wide):  # The setting belongs to a thread.
-                return work(s for s in self._starts[worker::count] if not stop.is_set())
-
-        try:
-            others = [_pool(os.getpid()).submit(run, worker) for worker in range(1, count)]
-            return [run(0), *(other.result() for other in others)]
-        finally:
-            stop.set()
-
-
-@cache
-def n_cores() -> int:
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    return min(len(usable) or os.cpu_count() or 1, 16)  # Memory bandwidth runs out by then.
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, as threads do not survive a fork."""
-    return ThreadPoolExecutor(n_cores(), thread_name_prefix="jaxreg")
+        return Window(buffers, np.array([*skips, count], np.int32), shape)  # type: ignore[arg-type]
 
 
 @partial(jax.jit, static_argnums=(0, 1))

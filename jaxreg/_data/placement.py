@@ -1,7 +1,7 @@
 """Where a table is computed on and in what dtype, which its arrays decide."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.design import Layout
-from .._core.entry import float_type, has_float64, precision_of, to_numpy, x64_is_on
+from .._core.entry import float_type, has_float64, on_cpu, precision_of, to_numpy, x64_is_on
 from .._core.pytrees import is_traced
 from .._core.rows import ArrayRows, Rows
 from .._core.shards import ShardedRows, row_split
 from .fields import Field
 from .host import HostRows
 from .schema import Schema
-from .table import Table
+from .table import Table, on_host
 from .windows import block_of
 
 T = TypeVar("T")
@@ -45,12 +45,10 @@ class Placement:
 
     def rows(self, table: Table, schema: Schema | None) -> Rows:
         layout = layout_of(schema)
-        if self.kind == "numpy":
-            return HostRows(_on_host(table), self.dtype, layout)
-        if self.device is not None:
-            numbers = tuple(map(np.asarray, table.numbers))
-            return HostRows(_on_host(replace(table, numbers=numbers)), self.dtype, layout)
-        return self._array_rows(table, layout)
+        if self.kind == "numpy" or self.device is not None:
+            return HostRows(on_host(table), self.dtype, layout)
+        with self.scope():
+            return self._array_rows(table, layout)
 
     def results(self, tree: T) -> T:
         """Results of the kind that the input was."""
@@ -112,15 +110,6 @@ def place(table: Table, *others: Any, also: tuple = ()) -> Placement:
     assert isinstance(X, jax.Array)
     device, *more = X.devices()
     dtype = float_type(*dtypes, wide=wide or X.dtype == np.float64)
-    if device.platform == "cpu" and not more and jax.default_backend() == "cpu":
+    if device.platform == "cpu" and not more and on_cpu():
         return Placement("jax", dtype, device)
     return Placement("jax", dtype, mesh=mesh)
-
-
-def _on_host(table: Table) -> Table:
-    on_device = {
-        name: np.asarray(values)
-        for name in ("y", "weights", "offset")
-        if isinstance(values := getattr(table, name), jax.Array)
-    }
-    return replace(table, **on_device) if on_device else table  # type: ignore[arg-type]

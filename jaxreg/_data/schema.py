@@ -11,9 +11,19 @@ import numpy as np
 
 Label: TypeAlias = "str | int | float | bool | tuple[Label, ...] | None"
 Kind: TypeAlias = Literal["number", "date", "category"]
+Order: TypeAlias = tuple[Label, ...] | None
+"""For a declared category, the order of its levels, or () to sort them. None for other columns."""
 
 MAX_WIDTH = 5_000
 """The most design columns that the categories of a frame may expand to, all together."""
+
+
+class Clash(ValueError):
+    """Some rows of the column `name` look like numbers, and others do not."""
+
+    def __init__(self, message: str, name: Label = None) -> None:
+        super().__init__(message)
+        self.name = name
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,8 @@ def plain(label: object) -> Label:
 
 def is_frame(X: object) -> bool:
     """Whether `X` has named columns: pandas, Polars, Arrow, a dict or a list of dicts."""
+    if type(X) is np.ndarray:
+        return False
     if isinstance(X, list | tuple):
         return bool(X) and isinstance(X[0], Mapping)
     if isinstance(X, Mapping) or hasattr(type(X), "__arrow_c_stream__"):

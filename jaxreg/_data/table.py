@@ -1,9 +1,10 @@
 """The numbers of a data set on the host, left where the user keeps them."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from .schema import plain
@@ -28,6 +29,11 @@ class Table:
     kept: np.ndarray | None = None
     """The positions of these rows in the input, if some were dropped."""
 
+    @property
+    def counted(self) -> np.ndarray:
+        """The positions of the rows whose weight is not 0."""
+        return np.arange(self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+
     def row_name(self, position: int) -> str:
         """What a message calls this row."""
         return repr(plain(position if self.labels is None else self.labels[position]))
@@ -48,3 +54,12 @@ def take(table: Table, rows: Any) -> Table:
     count = len(range(table.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
     numbers, codes = tuple(map(pick, table.numbers)), tuple(map(pick, table.codes))
     return Table(count, numbers, codes, *map(pick, (table.y, table.weights, table.offset)))
+
+
+def on_host(table: Table) -> Table:
+    """The table with NumPy arrays for any of JAX's. On a CPU they are views."""
+    roles = {name: getattr(table, name) for name in ("y", "weights", "offset")}
+    if not any(isinstance(values, jax.Array) for values in (*table.numbers, *roles.values())):
+        return table
+    roles = {name: np.asarray(values) for name, values in roles.items() if values is not None}
+    return replace(table, numbers=tuple(map(np.asarray, table.numbers)), **roles)

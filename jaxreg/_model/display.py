@@ -58,6 +58,12 @@ def term_names(model: "Model") -> list[str]:
     return [intercept] * model.provenance.intercept + list(model.feature_names)
 
 
+def term_values(model: "Model") -> np.ndarray:
+    """A row for each of `term_names`, and a column for each of `output_names`."""
+    coef = np.asarray(model.coef).reshape(len(model.center), -1)
+    return np.vstack([np.ravel(model.intercept), coef]) if model.provenance.intercept else coef
+
+
 def output_names(model: "Model") -> list[Any]:
     """A label for each column of `coef`: the classes or the targets."""
     count = model.coef.shape[1] if model.coef.ndim == 2 else 1
@@ -107,9 +113,7 @@ def describe(model: "Model") -> str:
 
 def _coefficient_lines(model: "Model") -> list[str]:
     names, outputs = term_names(model), output_names(model)
-    values = np.asarray(model.coef).reshape(-1, len(outputs))
-    if model.provenance.intercept:
-        values = np.vstack([np.ravel(np.asarray(model.intercept)), values])
+    values = term_values(model)
     rows = [["", *outputs[:_OUTPUTS_SHOWN]]] if model.coef.ndim == 2 else []
     for name, row in zip(names[:_TERMS_SHOWN], values, strict=False):
         rows.append([name, *(f"{value:.6g}" for value in row[:_OUTPUTS_SHOWN])])

@@ -1,45 +1,28 @@
-"""`fit`: check what was asked, place the data, train, and report."""
+"""`fit`: the one way from data to a model."""
 
-from dataclasses import replace
 from typing import Any
 
-import jax
-import numpy as np
-
-from .._core.gradients import SQUARED, LossLike
 from .._core.keys import key_words
-from .._core.losses import Loss, Multinomial, as_loss
+from .._core.losses import SQUARED, LossLike, as_loss
 from .._core.penalties import Penalty
 from .._core.pytrees import is_traced
-from .._core.rows import ArrayRows
-from .._core.scaling import METHODS
-from .._core.status import Status
 from .._data.faults import find_fault
-from .._data.host import HostRows
-from .._data.placement import Placement, layout_of, place
-from .._data.schema import Schema
 from .._data.streams.sources import Stream
-from .._solvers.choice import best_solver
 from .._solvers.descent import GradientDescent
 from .._solvers.problem import Goal
 from .._solvers.solver import Run, Solver
-from .._solvers.training import Fitted, InvalidRows, Job, train
 from .inputs import (
     Data,
     check_outputs,
-    is_flat,
-    is_streamed,
     matching_data,
     n_columns,
-    training_data,
 )
-from .model import Model, current_provenance
-from .origins import Origin
+from .jobs import data_to_fit, goal_of, job_of
+from .model import Model
 from .reporting import report
-from .streams.data import FLOAT64, Matcher, StreamData, stream_data, watched_data
+from .running import fit_data
+from .streams.data import Matcher, watched_data
 from .streams.surveys import Roles
-from .streams.training import train_on_stream
-from .ties import with_ties_settled
 
 
 def fit(
@@ -114,18 +97,6 @@ def fit(
     return model
 
 
-def data_to_fit(
-    X: Any, y: Any, loss: Loss, solver: Any, penalty: Any, scaling: Any, **options: Any
-) -> Data:
-    """`training_data`, or the first pass over a stream, which first refuses what it can."""
-    if not is_streamed(X):
-        return training_data(X, y, loss, every_level=penalty is not None, **options)
-    if is_traced((loss, solver, penalty)):
-        raise TypeError("Streams and moments work only outside jit, vmap and grad.")
-    _checked(penalty, scaling)
-    return stream_data(X, y, loss, solver, scaling, every_level=penalty is not None, **options)
-
-
 def _run_of(key: Any, resume: Model | None) -> Run:
     if resume is None:
         return Run(None if key is None else key_words(key))
@@ -137,111 +108,6 @@ def _run_of(key: Any, resume: Model | None) -> Run:
             f"state to go on from; drop `resume`, or pass a fit by GradientDescent."
         )
     return Run(resume.key if key is None else key_words(key), resume.state)
-
-
-def _checked(penalty: Any, scaling: Any) -> Penalty | None:
-    if scaling is not None and scaling not in METHODS:
-        raise ValueError(f"scaling must be 'standard', 'minmax' or None, not {scaling!r}.")
-    if penalty is not None:
-        if not isinstance(penalty, Penalty):
-            raise TypeError(f"penalty must be one such as jaxreg.Ridge(0.1), not {penalty!r}.")
-        penalty = penalty.with_arrays()
-        penalty.in_range()
-    return penalty
-
-
-def goal_of(data: Data, loss: Any, penalty: Any, scaling: Any, intercept: Any) -> Goal:
-    penalty = _checked(penalty, scaling)
-    if not isinstance(intercept, bool | np.bool_):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
-    if isinstance(loss, Multinomial) and data.classes is not None:
-        loss = Multinomial(len(data.classes))
-    loss.in_range()
-    check_outputs(data.table, loss, loss.n_outputs(n_columns(data.table.y)))
-    return Goal(loss, penalty, scaling, bool(intercept), _level_columns(data.schema))
-
-
-def job_of(data: Data, goal: Goal, solver: Any, run: Run, *, stepwise: bool = False) -> Job:
-    n, p = data.table.n_rows, data.n_features
-    if solver is None:
-        solver = best_solver(goal, n, p)
-    if not isinstance(solver, Solver):
-        raise TypeError(f"solver must be one such as jaxreg.GradientDescent(), not {solver!r}.")
-    if stepwise and not solver.stepwise:
-        raise ValueError(
-            f"{type(solver).__name__} goes straight to the optimum, so it takes no `validation` or "
-            f"`resume`; pass solver=GradientDescent(...), or use `score` on the held-out rows."
-        )
-    flat = is_flat(data.table) and not isinstance(goal.loss, Multinomial)
-    return Job(goal, solver, run, solver.pairwise(goal, n, p), flat)
-
-
-def placement_of(data: Data, goal: Goal, *others: Any) -> Placement:
-    if isinstance(data, StreamData):
-        return FLOAT64
-    y: Any = data.table.y
-    return place(data.table, goal, others, also=() if goal.loss.classifies else (y.dtype,))
-
-
-def fit_data(data: Data, job: Job, validation: Data | None = None) -> Model:
-    """The model, whatever its status, unless concrete data is invalid."""
-    watched = validation and (validation.table.numbers, validation.table.y)
-    placement = placement_of(data, job.goal, job.solver, job.run, watched)
-    origin = Origin.of(data, job, placement.dtype)
-    with placement.scope():
-        rows, held_out = (part and rows_of(part, placement, origin) for part in (data, validation))
-        try:
-            fitted = _train(data, placement, rows, job, held_out)
-        except InvalidRows:
-            raise data.fault(job.goal.loss) from None
-        if placement.kind != "traced" and int(fitted.info.status) & Status.INVALID_INPUT:
-            raise data.fault(job.goal.loss)
-        if origin.X is not None:
-            fitted = placement.results(origin.restore(fitted, job.goal.scaling is not None))
-    return model_of(fitted, job, data)
-
-
-def rows_of(data: Data, placement: Placement, origin: Origin) -> Any:
-    if not isinstance(data, StreamData):
-        return placement.rows(origin.subtract(data), data.schema)
-    if placement != FLOAT64:
-        raise TypeError("A stream is read in float64, so X must be float64 NumPy or a frame too.")
-    return data.rows
-
-
-def model_of(fitted: Fitted, job: Job, data: Data) -> Model:
-    goal, penalty = job.goal, job.goal.penalty
-    may_tie = goal.levels and goal.intercept and job.solver.converges
-    if may_tie and penalty and not penalty.smooth and data.schema and not is_traced(fitted.coef):
-        fitted = with_ties_settled(fitted, penalty, data.schema)
-    return Model(
-        **vars(fitted),
-        loss=goal.loss,
-        penalty=goal.penalty,
-        solver=job.solver,
-        key=job.run.key,
-        provenance=current_provenance(goal.scaling, goal.intercept, fitted.coef.dtype),
-        schema=data.schema,
-        classes=data.classes,
-    )
-
-
-_train_compiled = jax.jit(train)
-
-
-def _train(data: Data, placement: Placement, rows: Any, job: Job, validation: Any) -> Fitted:
-    # On a device, each step that Python drives would wait for the one before.
-    if placement.kind == "traced" or (isinstance(rows, ArrayRows) and not job.solver.stepwise):
-        return placement.results(_train_compiled(rows, job, validation))
-    if isinstance(data, StreamData):
-        return placement.results(train_on_stream(data, job, validation))
-    if isinstance(rows, HostRows) and rows.fits_one_window and validation is None:
-        solver = job.solver.in_one_piece(job.goal, rows.n_rows, rows.n_features, job.run)
-        if solver is not None:
-            whole = job if solver is job.solver else replace(job, solver=solver)
-            fitted = solver.finish(rows.compiled(train, whole))
-            return fitted if placement.kind == "numpy" else placement.results(fitted)
-    return placement.results(train(rows, job, validation))
 
 
 def _validation_data(
@@ -270,8 +136,3 @@ def _validation_data(
     ):
         raise ValueError(f"In validation, {fault}")
     return rows
-
-
-def _level_columns(schema: Schema | None) -> tuple[int, ...]:
-    layout = layout_of(schema)
-    return () if layout is None else tuple(np.flatnonzero(layout.is_level).tolist())

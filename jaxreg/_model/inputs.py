@@ -35,7 +35,7 @@ class Data:
 
     def problem(self, goal: Goal, rows: Rows, pairwise: bool) -> Problem:
         """The problem of reaching `goal` on `rows`, which are all of this data."""
-        return pose(goal, rows, pairwise=pairwise)
+        return pose(rows, goal, pairwise=pairwise)
 
     def fault(self, loss: Loss | None) -> ValueError:
         """The error for data that a pass over the rows could not use."""

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.block import Block, Params
+from .._core.design import centred
 from .._core.losses import Loss, Multinomial
 from .._core.pytrees import cast, is_traced, pytree
 from .._core.rows import Rows
@@ -56,9 +57,7 @@ def predict(
         return _predict_stream(model, X, offset=offset, unseen=unseen, output=output)
     X = np.asarray(X) if isinstance(X, int | float) else X
     one_row = getattr(X, "ndim", None) == 0 or is_one_row(model, X)
-    if one_row:
-        X = X[None] if hasattr(X, "ndim") else [X]
-    new = new_rows(model, X, offset=offset, unseen=unseen)
+    new = new_rows(model, as_one_row(X) if one_row else X, offset=offset, unseen=unseen)
     with new.placement.scope():
         values = new.map(KERNELS[output])
         if new.placement.kind != "traced" and not _all_finite(values):
@@ -109,7 +108,7 @@ class Predictor:
     def linear(self, block: Block) -> jax.Array:
         numbers = self.numbers.astype(block.y.dtype)
         center, params = numbers[:-1, 0], Params(numbers[:-1, 1:], numbers[-1, 1:])
-        return replace(block, X=block.X.scaled(center, jnp.ones_like(center))).linear(params)
+        return replace(block, X=centred(block.X, center)).linear(params)
 
 
 @dataclass(frozen=True)
@@ -151,9 +150,7 @@ def new_rows(model: Model, X: Any, y: Any = None, *, offset: Any = None, **optio
             centred_features(table, schema, origin),
             _arrays(model).asarray(center) - origin,
         )
-    predictor = predictor_of(model, center)
-    with placement.scope():
-        return NewRows(data, placement, placement.rows(table, schema), predictor)
+    return NewRows(data, placement, placement.rows(table, schema), predictor_of(model, center))
 
 
 def predictor_of(model: Model, center: Any) -> Predictor:
@@ -202,6 +199,10 @@ def labels_of(labels: Any, numbers: Any, placement: Placement) -> Any:
 
 def _all_finite(values: Any) -> bool:
     return bool((np if isinstance(values, np.ndarray) else jnp).isfinite(values).all())
+
+
+def as_one_row(X: Any) -> Any:
+    return X[None] if hasattr(X, "ndim") else [X]
 
 
 def is_one_row(model: Model, X: Any) -> bool:

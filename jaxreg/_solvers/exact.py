@@ -48,9 +48,12 @@ class Exact(Solver):
 
 @jax.jit
 def from_moments(
-    problem: Problem, geometry: Geometry, n_rows: Any
+    problem: Problem, geometry: Geometry, n_rows: Any = 2**30
 ) -> tuple[Problem, Estimate, jax.Array, jax.Array]:
-    """The standardized problem, its solution, and whether to refine that plainly or exactly."""
+    """The standardized problem, its solution, and whether to refine that plainly or exactly.
+
+    With many rows, as by default, it asks for a pass only where digits are lost.
+    """
     problem, p = problem.standardized(), problem.n_features
     products = problem.products()
     cross = products[:p, p:]

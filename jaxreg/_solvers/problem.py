@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.block import Block, Params
+from .._core.design import centred
 from .._core.gradients import total_gradient
 from .._core.linalg import anchor, dot, hypot
 from .._core.losses import Loss, Squared
@@ -113,13 +114,11 @@ class Problem:
 
     def scale(self, block: Block) -> Block:
         """A block of the user's rows, in scaled units."""
-        X = block.X.scaled(self.scaler.shift, jnp.ones_like(self.factor))
-        X = X.scaled(self.scaler.remainder, self.factor)
+        X = centred(block.X, self.scaler.shift).scaled(self.scaler.remainder, self.factor)
         if self.goal.loss.degree is None:
             return replace(block, X=X)
         y = block.y if block.offset is None else block.y - block.offset
-        y = (y - self.y_scaler.shift - self.y_scaler.remainder) / self.y_scaler.scale
-        return Block(X, y, block.weights)
+        return Block(X, self.y_scaler.apply(y), block.weights)
 
     def means(self) -> jax.Array:
         """The mean of each scaled column of [X, y]."""
@@ -211,7 +210,7 @@ class CheckedTargets:
         return Block(block.X, y, block.weights)
 
 
-def pose(goal: Goal, rows: Rows, *, pairwise: bool, moments: Moments | None = None) -> Problem:
+def pose(rows: Rows, goal: Goal, *, pairwise: bool, moments: Moments | None = None) -> Problem:
     """The problem of reaching `goal` on these rows, whose moments may be known already."""
     if moments is None:
         moments = moments_of(rows, CheckedTargets(goal.loss), pairwise=pairwise)

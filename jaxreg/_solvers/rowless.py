@@ -15,8 +15,6 @@ from .solver import Solution
 
 _GRAM_ERROR = 64
 """A bound on the rounding error of merged moments, in epsilons of their largest eigenvalue."""
-_MANY_ROWS = 2**30
-"""Makes `from_moments` ask for a pass only where digits are lost, as it does on large data."""
 
 
 def needs_one_pass(loss: Loss, solver: Any) -> bool:
@@ -35,7 +33,7 @@ def solve_without_rows(problem: Problem, solver: Any) -> tuple[Solution, bool, i
         solution, cancels = solve_squared(solver, problem, None, None)
         return solution, bool(cancels), None
     geometry, doubtful = geometry_without_rows(problem)
-    problem, estimate, plainly, exactly = from_moments(problem, geometry, _MANY_ROWS)
+    problem, estimate, plainly, exactly = from_moments(problem, geometry)
     condition, like = float(geometry.condition), estimate.error
     digits = None
     if condition > cholesky_limit(like):

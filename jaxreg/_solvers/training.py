@@ -77,7 +77,7 @@ def train(
     rows: Rows, job: Job, validation: Rows | None = None, problem: Problem | None = None
 ) -> Fitted:
     """`problem` is that of these rows, if a pass has found it already."""
-    problem = problem or pose(job.goal, rows, pairwise=job.pairwise)
+    problem = problem or pose(rows, job.goal, pairwise=job.pairwise)
     if not rows.traced and not jax.device_get(problem.moments).finite:
         raise InvalidRows
     if rows.traced and isinstance(rows, ArrayRows) and job.solver.converges:

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ..._core.block import Block
-from ..._core.gradients import SQUARED, LossLike
 from ..._core.keys import key_words
-from ..._core.losses import Multinomial, as_loss
+from ..._core.losses import SQUARED, LossLike, Multinomial, as_loss
 from ..._core.penalties import Penalty
 from ..._core.pytrees import pytree, static
 from ..._core.rows import rows_of
@@ -23,8 +22,8 @@ from ..._data.frames.sources import Source, as_pandas
 from ..._data.placement import place
 from ..._data.schema import is_frame, plain
 from ..._data.table import take
-from ..._model.fitting import goal_of, job_of
 from ..._model.inputs import matching_data, training_data
+from ..._model.jobs import goal_of, job_of
 from ..._model.model import Model
 from ..._model.prediction import KERNELS, Predictor, labels_of, predict
 from ..._solvers.solver import Run, Solver

@@ -11,8 +11,9 @@ import numpy as np
 from ..._core.block import Block
 from ..._core.rows import ArrayRows, rows_of
 from ..._data.table import take
-from ..._model.fitting import fit_data, job_of
+from ..._model.jobs import job_of
 from ..._model.model import Model
+from ..._model.running import fit_data
 from ..._solvers.exact import Exact, from_moments, solution_of
 from ..._solvers.geometry import by_cholesky
 from ..._solvers.problem import pose
@@ -103,9 +104,9 @@ def _trained(block: Block, job: Job) -> Fitted:
 @partial(jax.vmap, in_axes=(0, None))
 def _from_moments(block: Block, job: Job) -> tuple[Fitted, jax.Array]:
     """The first part of `Exact`, and whether it needs the rest, which every lane would pay for."""
-    problem = pose(job.goal, ArrayRows(block), pairwise=True)
+    problem = pose(ArrayRows(block), job.goal, pairwise=True)
     geometry, doubtful = by_cholesky(problem)
-    problem_in_units, estimate, plainly, exactly = from_moments(problem, geometry, 2**30)
+    problem_in_units, estimate, plainly, exactly = from_moments(problem, geometry)
     solution = solution_of(problem_in_units, geometry, estimate)
     return fitted_of(problem, solution, flat=job.flat), doubtful | plainly | exactly
 

@@ -37,20 +37,21 @@ def influence(
         optimum = optimum_of(sample)
         factors = optimum.leverage_factors("influence")
         figures = optimum.rows.map(sums.row_figures, optimum.point, factors)
-    counted, table = sample.counted, sample.new.data.table
-    fitted, residual, pearson, leverage = np.asarray(figures, float)[counted].transpose(1, 0, 2)
-    residual = residual * optimum.y_scale
+    table = sample.new.data.table
+    counted: Any = slice(None) if table.weights is None else table.counted
+    fitted, residual, pearson, leverage = np.asarray(figures, float)[counted].transpose(1, 2, 0)
+    residual = residual * optimum.y_scale[:, None]
     if isinstance(model.loss, Squared):  # Kernels see y scaled, and less the offset.
-        fitted = np.asarray(table.y).reshape(table.n_rows, -1)[counted] - residual
+        fitted = np.asarray(table.y).reshape(table.n_rows, -1)[counted].T - residual
     rest = np.where(1 - leverage > optimum.basis.eps**0.6, 1 - leverage, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
-        standardized = pearson / np.sqrt(optimum.noise * rest)
+        standardized = pearson / np.sqrt(optimum.noise[:, None] * rest)
         distance = standardized**2 * leverage / (rest * optimum.n_params)
-    values = np.stack([fitted, residual, leverage, standardized, distance], axis=2)
+    values = np.stack([fitted, residual, leverage, standardized, distance], axis=1)
     columns: Any = ["fitted", "residual", "leverage", "standardized", "cooks_distance"]
-    if values.shape[1] > 1:
+    if len(values) > 1:
         targets = pd.Index(output_names(model), tupleize_cols=False)
         columns = pd.MultiIndex.from_product([targets, columns])
     index = row_index(sample.new)
-    index = index if len(counted) == len(index) else index[counted]
-    return pd.DataFrame(values.reshape(len(counted), -1), index, columns)
+    index = index if values.shape[2] == len(index) else index[counted]
+    return pd.DataFrame(values.reshape(len(columns), -1).T, index, columns, copy=False)

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from ..._core.block import Block
+from ..._core.design import centred
 from ..._core.losses import Squared
 from ..._data.schema import is_frame
 from ..._model.display import spelt
 from ..._model.model import Model
-from ..._model.prediction import NewRows, Predictor, is_one_row, new_rows
+from ..._model.prediction import NewRows, Predictor, as_one_row, is_one_row, new_rows
 from ..._model.reporting import RankWarning, warn
 from .basis import null_space
 from .sample import are_counts, check_level, check_model, had_weights, row_index, too_few_rows
@@ -52,7 +53,7 @@ def predict_interval(
     if n_obs <= rank:
         raise too_few_rows(n_obs, rank)
     if is_one_row(model, X):
-        X = X[None] if hasattr(X, "ndim") else [X]
+        X = as_one_row(X)
     new, precision = _rows_and_precisions(model, X, weights, counts, offset)
     with new.placement.scope():
         figures = np.asarray(new.map(_figures, _spread_of(model, new.placement.dtype)), float)
@@ -156,7 +157,7 @@ def _spread_of(model: Model, dtype: np.dtype) -> _Spread:
 def _figures(block: Block, predictor: Predictor, spread: _Spread) -> jax.Array:
     """For each row: the prediction, its relative variance, and whether it cannot be estimated."""
     center = predictor.numbers[:-1, 0].astype(block.y.dtype)
-    X = block.X.scaled(center, jnp.ones_like(center))
+    X = centred(block.X, center)
     distance = squared_lengths(X, spread.root)
     beyond = jnp.zeros(len(distance), bool)
     if spread.lost is not None:

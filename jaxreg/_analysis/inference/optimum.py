@@ -13,7 +13,7 @@ from ..._core.block import Params
 from ..._core.linalg import dot
 from ..._core.losses import Gamma, Squared, Tweedie
 from ..._core.rows import Rows
-from ..._model.fitting import goal_of
+from ..._model.jobs import goal_of
 from ..._model.streams.data import StreamData
 from ..._solvers.geometry import Geometry, geometry_of
 from ..._solvers.problem import Line, Problem, pose
@@ -116,7 +116,7 @@ def optimum_of(sample: Sample) -> Optimum:
     model, new = sample.model, sample.new
     goal = goal_of(new.data, model.loss, None, "standard", model.provenance.intercept)
     known = new.data.moments if isinstance(new.data, StreamData) else recalled_moments(sample)
-    problem = pose(goal, new.rows, pairwise=True, moments=known)
+    problem = pose(new.rows, goal, pairwise=True, moments=known)
     rereadable = can_reread(new.rows)
     geometry = geometry_of(problem, new.rows) if rereadable else geometry_without_rows(problem)[0]
     problem, line, params, (finite, products, factor) = _prepare(problem, new.predictor.numbers)

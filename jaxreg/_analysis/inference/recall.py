@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._core.block import Block
+from ..._core.design import centred
 from ..._core.linalg import dot
 from ..._core.statistics import Moments
 from ..._model.prediction import Predictor
@@ -61,6 +62,6 @@ def _residual_sums(block: Block, predictor: Predictor) -> tuple[jax.Array, jax.A
     """The count, and the products of the centred features and of [1, residuals] with the latter."""
     center = predictor.numbers[:-1, 0]
     columns = jnp.pad(block.y - predictor.linear(block), ((0, 0), (1, 0)), constant_values=1)
-    weighted, X = block.weigh(columns), block.X.scaled(center, jnp.ones_like(center))
+    weighted, X = block.weigh(columns), centred(block.X, center)
     count = jnp.count_nonzero(block.weights).astype(int)
     return count, X.transposed_times(weighted), dot(columns.T, weighted)

@@ -19,6 +19,7 @@ from ..._model.model import Model
 from ..._model.prediction import NewRows, Predictor, default_roles, new_rows
 from ..._model.streams.surveys import Roles
 from ..._solvers.solver import is_wide
+from .clusters import factorized, require_clusters
 from .streamed import streamed_rows
 
 _COUNTS = {"precision": False, "count": True, "counts": True, "frequency": True}
@@ -80,12 +81,6 @@ class Sample:
         return self.new.data.table.weights is not None or self.log_weights is not None
 
     @property
-    def counted(self) -> np.ndarray:
-        """The positions of the rows whose weight is not 0."""
-        table = self.new.data.table
-        return np.arange(table.n_rows) if table.weights is None else np.flatnonzero(table.weights)
-
-    @property
     def origin(self) -> np.ndarray:
         """What was taken from the features before they were narrowed to float32, if anything."""
         return np.asarray(self.model.center, float) - self.new.predictor.numbers[:-1, 0]
@@ -127,8 +122,7 @@ def sample_of(
     # Without an intercept, moving the features would change the model.
     numbers = np.array(new.predictor.numbers)
     numbers[:-1, 0] = model.center
-    with new.placement.scope():
-        rows = new.placement.rows(new.data.table, schema)
+    rows = new.placement.rows(new.data.table, schema)
     return replace(sample, new=replace(new, rows=rows, predictor=Predictor(numbers, model.loss)))  # type: ignore[arg-type]
 
 
@@ -154,13 +148,8 @@ def cluster_codes(sample: Sample, X: Any, cluster: Any) -> np.ndarray:
         raise ValueError(
             f"cluster has shape {labels.shape}, but X has {n_rows:,} rows; pass one label per row."
         )
-    counted = sample.counted
-    codes, found = pd.factorize(labels[counted if table.kept is None else table.kept[counted]])
-    if codes.min() < 0:
-        row = table.row_name(counted[codes.argmin()])
-        raise ValueError(f"cluster has a missing label in row {row}; give every row a cluster.")
-    if len(found) < 2:
-        raise ValueError("cluster has only one label; clustered errors need many clusters.")
+    codes, found = factorized(table, labels)
+    require_clusters(len(found))
     return codes
 
 

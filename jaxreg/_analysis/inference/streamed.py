@@ -19,6 +19,7 @@ from ..._model.model import Model
 from ..._model.prediction import NewRows, default_roles, predictor_of
 from ..._model.streams.data import FLOAT64, Matcher, measured_data
 from ..._model.streams.surveys import Roles
+from .clusters import factorized, require_clusters
 from .sums import Point
 
 _SCORE_CELLS = 2**22
@@ -58,17 +59,10 @@ def streamed_scatter(rows: StreamRows, point: Point, cluster: Any) -> tuple[np.n
             raise TypeError(f"cluster={cluster!r} names a column, which needs chunks of frames.")
         source = Source(chunk.X)
         labels = np.asarray(source.values(source.find(cluster, "given as cluster")), object)
-        counted = (
-            np.arange(table.n_rows) if table.weights is None else np.flatnonzero(table.weights)
-        )
-        labels = labels[counted if table.kept is None else table.kept[counted]]
-        codes, found = pd.factorize(labels)
-        if (codes < 0).any():
-            row = table.row_name(counted[codes.argmin()])
-            raise ValueError(f"cluster has a missing label in row {row}; give every row a cluster.")
+        codes, found = factorized(table, labels)
         # One file may hold the cluster 7 as a number, and another as text.
         names = np.array([str(label).removesuffix(".0") for label in found], object)
-        return replace(table, labels=names[codes], kept=counted)  # type: ignore[arg-type]
+        return replace(table, labels=names[codes], kept=table.counted)
 
     def of_table(table: Any) -> pd.DataFrame:
         host, size = rows.in_memory(table), max(_SCORE_CELLS // (k * q), 512)
@@ -81,8 +75,7 @@ def streamed_scatter(rows: StreamRows, point: Point, cluster: Any) -> tuple[np.n
         return _added(*parts)
 
     sums: Any = rows.changed(labelled).total(of_table, _added)
-    if len(sums) < 2:
-        raise ValueError("cluster has only one label; clustered errors need many clusters.")
+    require_clusters(len(sums))
     by_target = sums.to_numpy().reshape(-1, *shape).transpose(1, 2, 0)
     return by_target @ by_target.mT, len(sums)
 

@@ -122,7 +122,8 @@ def _clusters(optimum: Optimum, X: Any, cluster: Any) -> tuple[np.ndarray, int]:
     if isinstance(X, Stream):
         return streamed_scatter(rows, optimum.point, cluster)
     codes = cluster_codes(optimum.sample, X, cluster)
-    return cluster_scatter(rows, optimum.point, optimum.sample.counted, codes), int(codes.max()) + 1
+    counted = optimum.sample.new.data.table.counted
+    return cluster_scatter(rows, optimum.point, counted, codes), int(codes.max()) + 1
 
 
 def _estimates(optimum: Optimum, covariance: Covariance) -> tuple[np.ndarray, ...]:

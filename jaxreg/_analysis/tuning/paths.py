@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._core.gradients import SQUARED, LossLike
-from ..._core.losses import as_loss
+from ..._core.losses import SQUARED, LossLike, as_loss
 from ..._core.penalties import Lasso, Penalty
 from ..._core.rows import Rows
 from ..._core.status import FAILED
-from ..._model.fitting import data_to_fit, goal_of, job_of, rows_of
 from ..._model.inputs import Data
+from ..._model.jobs import data_to_fit, goal_of, job_of
 from ..._model.model import Model
 from ..._model.reporting import report
+from ..._model.running import rows_of
 from ..._solvers.problem import Problem
 from ..._solvers.solver import Run, Solution, Solver
 from ..._solvers.training import Fitted, fitted_of

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from ..._core.block import Block, Params
+from ..._core.design import centred
 from ..._core.linalg import dot, epsilon, ratio
 from ..._core.losses import Loss, Squared
 from ..._core.pytrees import select
@@ -139,7 +140,7 @@ def _strongest(problem: Problem, params: Params, gradient: jax.Array | None) -> 
 
 def total_losses(block: Block, loss: Loss, center: jax.Array, lines: Line) -> jax.Array:
     """A kernel: the weighted sum of each target's loss, in y's units, for each stacked line."""
-    X = block.X.scaled(center, jnp.ones_like(center))
+    X = centred(block.X, center)
     coef = jnp.moveaxis(lines.coef, 0, 1)
     linear = X.times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:]) + lines.level
     linear = linear if block.offset is None else linear + block.offset[:, None]

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._core.design import Layout
-from ..._core.gradients import SQUARED, LossLike
 from ..._core.linalg import dot
-from ..._core.losses import as_loss
+from ..._core.losses import SQUARED, LossLike, as_loss
 from ..._core.penalties import Penalty
 from ..._core.rows import Rows
 from ..._core.status import FAILED
@@ -20,8 +19,8 @@ from ..._data.arrays import shared_index
 from ..._data.host import HostRows
 from ..._data.placement import layout_of
 from ..._data.table import Table, take
-from ..._model.fitting import data_to_fit
 from ..._model.inputs import is_streamed
+from ..._model.jobs import data_to_fit
 from ..._model.model import Model
 from ..._model.reporting import DivergenceError
 from ..._model.streams.data import StreamData

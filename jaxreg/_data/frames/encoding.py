@@ -8,16 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import shared_index
-from ..schema import Column, Label, Schema, plain
-from ..streams.tallies import Clash, Order
+from ..schema import Clash, Column, Label, Order, Schema, plain
 from ..table import Table
 from .cells import Cells, infer, split_cells, to_days, to_numbers
 from .levels import check_width, find_levels, missing_text
 from .roles import ROLES, Role, in_order_of, read_role, refuse_leak
 from .selection import Rows, means
-from .sources import Source, as_pandas
-
-__all__ = ["as_list", "as_pandas", "encode", "learn", "learn_rows"]
+from .sources import Source
 
 
 def learn(X: Any, y: Any, *, every_level: bool = False, **options: Any) -> tuple[Schema, Table]:

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..schema import Schema
-from ..streams.tallies import Order
+from ..schema import Order, Schema
 from ..table import Table
 from .encoding import learn_rows
 

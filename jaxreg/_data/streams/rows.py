@@ -111,13 +111,6 @@ def refuse_second_pass(from_moments: bool = False) -> NoReturn:
     )
 
 
-def on_host(table: Table) -> Table:
-    roles = (table.y, table.weights, table.offset)
-    y, weights, offset = (values if values is None else np.asarray(values) for values in roles)
-    numbers = tuple(map(np.asarray, table.numbers))
-    return replace(table, numbers=numbers, y=y, weights=weights, offset=offset)
-
-
 def stacked(tables: list[Table]) -> Table:
     """One table with the rows of all, and with X in one piece."""
 

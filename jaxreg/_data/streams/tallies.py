@@ -9,22 +9,12 @@ import numpy as np
 
 from ..._core.entry import to_numpy
 from ..._core.statistics import Moments, merge_moments
-from ..schema import Column, Label, Schema
+from ..schema import Clash, Column, Label, Order, Schema
 from .slots import VALUE, Slot, picked, positions, relaid, slots_of
 
-Order: TypeAlias = tuple[Label, ...] | None
-"""For a declared category, the order of its levels, or () to sort them. None for other columns."""
 Extremes: TypeAlias = tuple[Any, Any] | None
 
 _KINDS = {"number": "numbers", "date": "dates", "category": "text"}
-
-
-class Clash(ValueError):
-    """Some rows of the column `name` look like numbers, and others do not."""
-
-    def __init__(self, message: str, name: Label = None) -> None:
-        super().__init__(message)
-        self.name = name
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.gradients import LossLike
-from ..._core.losses import as_loss
+from ..._core.losses import LossLike, as_loss
 from ..._core.pytrees import is_traced
 from ..._data.streams.tallies import Tally
 from ..model import Model

@@ -16,10 +16,10 @@ from ..._data.labels import learn_classes, refuse_one_outcome
 from ..._data.placement import Placement, layout_of
 from ..._data.schema import Label, Schema, is_frame
 from ..._data.streams.reading import Chunk, Reading
-from ..._data.streams.rows import StreamRows, on_host, refuse_second_pass
+from ..._data.streams.rows import StreamRows, refuse_second_pass
 from ..._data.streams.sources import Stream
 from ..._data.streams.tallies import Extremes, Tally
-from ..._data.table import Table
+from ..._data.table import Table, on_host
 from ..._solvers.problem import CheckedTargets, Goal, Problem, problem_of
 from ..._solvers.rowless import needs_one_pass
 from ..inputs import Data, check_outputs, matching_data, too_large
@@ -30,7 +30,6 @@ from .surveys import (
     Roles,
     Survey,
     columns_named,
-    is_finite,
     raise_fault,
 )
 
@@ -128,7 +127,7 @@ def measure(
         if n_outputs is not None:
             check_outputs(table, loss, n_outputs)
         moments = jax.device_get(moments_of(rows.in_memory(table), view, pairwise=pairwise))
-        if not (moments.count and is_finite(moments)):
+        if not moments.finite:
             raise_fault(table, schema, loss)
         weights = np.ones(0) if table.weights is None else table.weights[table.weights > 0]
         return Measure(moments, table.n_rows, len(weights) > 0, np.log(weights, dtype=float).sum())

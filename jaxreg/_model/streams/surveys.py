@@ -9,20 +9,18 @@ import numpy as np
 
 from ..._core.design import Layout
 from ..._core.entry import to_numpy
-from ..._core.gradients import SQUARED
-from ..._core.losses import Loss
+from ..._core.losses import SQUARED, Loss
 from ..._core.scaling import extremes_of
-from ..._core.statistics import Moments, moments_of
+from ..._core.statistics import moments_of
 from ..._data.arrays import table_of
 from ..._data.faults import find_fault
 from ..._data.host import HostRows
 from ..._data.labels import with_class_numbers
-from ..._data.schema import MAX_WIDTH, Label, Schema, is_frame
+from ..._data.schema import MAX_WIDTH, Clash, Label, Schema, is_frame
 from ..._data.streams.reading import Chunk, Reading, Source
-from ..._data.streams.rows import on_host
 from ..._data.streams.slots import VALUE, Slot, picked, positions, relaid, slots_of
-from ..._data.streams.tallies import Clash, Tally, empty_tally
-from ..._data.table import Table, take
+from ..._data.streams.tallies import Tally, empty_tally
+from ..._data.table import Table, on_host, take
 from ..._solvers.problem import CheckedTargets
 from ..inputs import is_flat, named_columns, numbered_schema, too_large
 
@@ -162,11 +160,11 @@ class Survey:
             fold: self._tally(like, whole if rows is None else take(whole, rows), bool(gaps))
             for fold, rows in folds
         }
-        if not all(tally.n_rows and is_finite(tally.moments) for tally in tallies.values()):
+        if not all(tally.moments.finite for tally in tallies.values()):
             raise_fault(
                 table, schema if named else None, None if self.loss.classifies else self.loss
             )
-            if not all(is_finite(tally.moments) for tally in tallies.values()):
+            if any(tally.n_rows and not tally.moments.finite for tally in tallies.values()):
                 raise too_large()
         return Findings({k: t for k, t in tallies.items() if t.n_rows}, table.n_rows, labels)
 
@@ -216,10 +214,6 @@ def _padded(schema: Schema, has_gaps: bool) -> tuple[Layout | None, list[Slot | 
     gaps = [(c.name, None) for c in schema.columns if has_gaps and c.kind != "category"]
     layout = Layout((*counts, *[0] * len(gaps)), 0) if any(counts) else None
     return layout, [*slots, *gaps]
-
-
-def is_finite(moments: Moments) -> bool:
-    return bool(np.isfinite(moments.weight) & np.isfinite(moments.remainder + moments.spread).all())
 
 
 def _fewer(labels: Iterable[Any]) -> frozenset[Label]:

@@ -15,8 +15,7 @@ import numpy as np
 from jax import lax
 
 from ..._core.rows import Rows
-from .buffered import BufferedFeed
-from .feeds import Prefetcher, within_reach
+from .feeds import BufferedFeed, Prefetcher, within_reach
 from .legs import Course, Progress, Records, slot_of, take_leg, take_legs, written
 from .sources import has_quadratic
 from .tuning import tuning

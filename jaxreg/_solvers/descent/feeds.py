@@ -13,7 +13,7 @@ from jax import lax
 from ..._core.batching import batches_from
 from ..._core.block import Block
 from ..._core.design import Numbers
-from ..._core.entry import x64_is_on
+from ..._core.entry import on_cpu, x64_is_on
 from ..._core.pytrees import pytree, static
 from ..._core.rows import SUM, ArrayRows, Reduction, Rows, fold_tiles, rows_of, tile_of
 from ..problem import Problem
@@ -104,7 +104,20 @@ class Prefetcher:
         with jax.enable_x64(self.wide):  # The setting belongs to a thread.
             indices = np.asarray(drawn)[start : start + self.capacity]
             gathered = self.sampler.gather(self.rows, indices)
-            return gathered if jax.default_backend() == "cpu" else jax.device_put(gathered)
+            return gathered if on_cpu() else jax.device_put(gathered)
+
+
+class BufferedFeed:
+    """A feed from rows that come only in their order, and so shuffle themselves."""
+
+    def __init__(self, sampler: Sampler, rows: Any, capacity: int) -> None:
+        self.buffer = rows.shuffled(sampler.key, sampler.batch_size, capacity)
+
+    def __call__(self, step: int, count: int) -> Gathered:
+        return Gathered(*self.buffer(step, count))
+
+    def close(self) -> None:
+        self.buffer.close()
 
 
 @pytree

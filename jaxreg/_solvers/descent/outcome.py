@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..._core.block import Block
-from ..._core.linalg import dot, epsilon, ratio
+from ..._core.linalg import column_sums, dot, epsilon, ratio
 from ..._core.losses import Multinomial, Squared
 from ..._core.rows import Rows
 from ..geometry import Geometry, by_cholesky
@@ -35,8 +35,7 @@ def _loss_shares(block: Block, problem: Problem, thetas: jax.Array) -> jax.Array
     block = problem.scale(block)
     linears = [block.linear(split(theta)) for theta in thetas]
     linears.append(jnp.zeros_like(linears[0]) + (0 if block.offset is None else block.offset))
-    ones = jnp.ones_like(block.weights)
-    totals = [dot(ones, block.weigh(problem.loss(linear, block.y))) for linear in linears]
+    totals = [column_sums(block.weigh(problem.loss(linear, block.y))) for linear in linears]
     return jnp.stack(totals) / problem.moments.weight
 
 

@@ -10,10 +10,10 @@ from jax.typing import ArrayLike
 
 from ..._core.batching import check_batches
 from ..._core.block import Params
-from ..._core.entry import follows_the_data
-from ..._core.gradients import SQUARED, LossLike, as_params, checked_block
+from ..._core.entry import follows_the_data, stays_on_host
+from ..._core.gradients import as_params, check_shapes, checked_block
 from ..._core.keys import key_words
-from ..._core.losses import Loss, Squared, as_loss
+from ..._core.losses import SQUARED, Loss, LossLike, Squared, as_loss
 from ..._core.penalties import Penalty
 from ..._core.pytrees import cast, is_traced, pytree
 from ..._core.rows import ArrayRows
@@ -76,8 +76,13 @@ def train_step(
     >>> state.params.coef.tolist(), float(loss)
     ([1.0], 4.0)
     """
-    penalty = penalty and penalty.with_arrays()
-    new, value = _step(state, X, y, as_loss(loss), penalty, weights, offset, bool(intercept))
+    loss, penalty = as_loss(loss), penalty and penalty.with_arrays()
+    data: Any = X, y, weights, offset
+    drawn = None
+    if stays_on_host(data, state) and (sampler := _sampler(state, len(data[0]))):
+        check_shapes(state.params, loss, *data)
+        data, drawn = _drawn_on_host(sampler, state.step, data)
+    new, value = _step(state, data, drawn, loss, penalty, bool(intercept))
     if new.params.coef.dtype != getattr(state.params.coef, "dtype", None) and (
         isinstance(X, jax.Array) or is_traced(state.params)
     ):
@@ -90,31 +95,42 @@ def train_step(
     return new, value
 
 
-@jax.jit(static_argnums=7)
+def _sampler(state: TrainState, n_rows: int) -> Sampler | None:
+    if (batch_size := state.solver.batch_on(n_rows)) is None:
+        return None
+    check_batches(n_rows, batch_size, state.solver.sampling)
+    if state.key is None:
+        raise ValueError("Mini-batches are drawn at random, so pass a key to init_state.")
+    return Sampler(state.key, n_rows, batch_size, state.solver.sampling)
+
+
+def _drawn_on_host(sampler: Sampler, step: Any, data: tuple) -> tuple[tuple, tuple]:
+    """Only the step's rows of each array; then which of those are real, and the mean weight."""
+    indices, weights = np.asarray(sampler.indices(step, 1)), data[2]
+    batch = jax.tree.map(lambda values: values.take(indices[0], axis=0, mode="clip"), data)
+    return batch, (indices < sampler.n_rows, 1.0 if weights is None else weights.mean())
+
+
+@jax.jit(static_argnums=5)
 def _step(
     state: TrainState,
-    X: jax.Array,
-    y: jax.Array,
+    data: tuple,
+    drawn: tuple | None,
     loss: Loss,
     penalty: Penalty | None,
-    weights: jax.Array | None,
-    offset: jax.Array | None,
     intercept: bool,
 ) -> tuple[TrainState, jax.Array]:
-    block = checked_block(state.params, X, y, loss, weights, offset)
-    n, solver, mean_weight = len(block.y), state.solver, block.weights.mean()
-    real = jnp.ones((1, n), bool)
-    if (batch_size := solver.batch_on(n)) is not None:
-        check_batches(n, batch_size, solver.sampling)
-        if state.key is None:
-            raise ValueError("Mini-batches are drawn at random, so pass a key to init_state.")
-        sampler = Sampler(state.key, n, batch_size, solver.sampling)
+    """`data` is X, y, the weights and the offset: of all rows, unless the batch is `drawn`."""
+    block, solver = checked_block(state.params, loss, data), state.solver
+    n = len(block.y)
+    real, mean_weight = drawn or (jnp.ones((1, n), bool), block.weights.mean())
+    if drawn is None and (sampler := _sampler(state, n)):
         gathered = sampler.gather(ArrayRows(block), sampler.indices(state.step, 1))
         block, real = gathered.block, gathered.real
     source = Batches.of(block, real, mean_weight, cast(loss, block.y.dtype), intercept)
     batch = jax.tree.map(lambda items: items[0], source.items)
 
-    theta = stack(as_params(state.params, block).as_matrix())
+    theta = stack(as_params(state.params, block.y).as_matrix())
     terms = Regulariser.of(penalty, lambda: penalty.terms(theta[:-1]))  # type: ignore[union-attr]
     theta, leaves, note = solver.update.apply(
         theta, state.optimizer, state.step, source, batch, terms

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import jax
 
+from ..._core.entry import on_cpu
+
 
 class Tuning(NamedTuple):
     leg_cells: int
@@ -60,4 +62,4 @@ _ACCELERATOR = Tuning(
 
 
 def tuning() -> Tuning:
-    return _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
+    return _CPU if on_cpu() else _ACCELERATOR

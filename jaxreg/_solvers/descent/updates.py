@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
+from ..._core.entry import is_key
 from ..._core.penalties import Penalty, Terms
 from ..._core.pytrees import pytree, static
 from ..problem import Problem
@@ -135,19 +136,15 @@ class Update:
         template = self._template(theta)
         state = jax.tree.unflatten(jax.tree.structure(template), leaves)
         return jax.tree.map(
-            lambda leaf, like: jax.random.wrap_key_data(leaf) if _is_key(like) else leaf,
+            lambda leaf, like: jax.random.wrap_key_data(leaf) if is_key(like) else leaf,
             state,
             template,
         )
 
 
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _plain(leaf: Any) -> jax.Array:
     leaf = jnp.asarray(leaf)
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf.astype(leaf.dtype)
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf.astype(leaf.dtype)
 
 
 def _within_orthant(

@@ -8,7 +8,8 @@ from jax import lax
 
 from ..._core.block import Block
 from ..._core.design import Design, Numbers
-from ..._core.linalg import Symmetric, dot, epsilon
+from ..._core.gram import Symmetric
+from ..._core.linalg import dot, epsilon
 from ..._core.rows import SUM, fold_dense
 from .objectives import Objective
 

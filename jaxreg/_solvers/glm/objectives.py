@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._core.block import Block, Params
-from ..._core.linalg import dot
+from ..._core.linalg import column_sums
 from ..._core.losses import Loss, Multinomial
 from ..._core.penalties import Terms
 from ..._core.pytrees import pytree, static
@@ -122,7 +122,7 @@ def measure(block: Block, objective: Objective, theta: jax.Array) -> tuple[jax.A
     linear = block.linear(objective.unpack(theta))
     G = loss.gradient(linear, block.y)
     values, curvature, pull = (
-        dot(jnp.ones_like(block.weights), block.weigh(part))
+        column_sums(block.weigh(part))
         for part in (loss(linear, block.y), jnp.abs(loss.curvature(linear, block.y)), jnp.abs(G))
     )
     gradient = objective.pack(block.pull_back(G))

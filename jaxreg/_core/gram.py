@@ -1,0 +1,93 @@
+"""XᵀWX and XᵀWY for a block of rows: the arithmetic that most fits spend their time in."""
+
+import jax
+import jax.numpy as jnp
+
+from .entry import on_cpu
+from .linalg import as_stored, dot
+from .pytrees import pytree
+
+_PANEL = 128
+"""Columns in a panel of a symmetric product. Narrower ones lose more speed than they save work."""
+
+
+@pytree
+class Symmetric:
+    """The panels on and above the diagonal of a symmetric matrix. Sums of these are cheaper than
+    sums of whole matrices, so a pass over the rows calls `matrix` once, at its end."""
+
+    panels: tuple[tuple[jax.Array, ...], ...]
+
+    def matrix(self) -> jax.Array:
+        return jnp.block(
+            [
+                [self.panels[j][i - j].T for j in range(i)] + list(row)
+                for i, row in enumerate(self.panels)
+            ]
+        )
+
+
+def _in_panels(X: jax.Array) -> list[jax.Array]:
+    p = X.shape[1]
+    count = min(-(-p // _PANEL), 8) if on_cpu() else 1
+    if count <= 1:
+        return [X]
+    width = -(-p // (8 * count)) * 8
+    return [X[:, start : start + width] for start in range(0, p, width)]
+
+
+def _triangle(left: list[jax.Array], right: list[jax.Array]) -> Symmetric:
+    return Symmetric(tuple(tuple(dot(a, b.T) for b in right[i:]) for i, a in enumerate(left)))
+
+
+def _by_few(A: jax.Array, B: jax.Array) -> jax.Array:
+    """A·Bᵀ. On a GPU, sums fuse into the kernel that makes A. A matmul would read it again."""
+    if len(B) > 4:
+        return dot(A, B.T)
+    if on_cpu():
+        return jnp.stack([dot(A, row) for row in B], axis=1)
+    return jnp.stack([(A.T * row[:, None]).sum(axis=0) for row in B], axis=1)
+
+
+def _rides_along(panel: jax.Array, extra: jax.Array) -> bool:
+    """Whether more rows cost a CPU less in the panel's own product, which pads it to whole
+    vectors, than in products of their own."""
+    spare = -len(panel) % (64 // panel.dtype.itemsize)
+    return on_cpu() and (len(extra) <= spare or len(extra) > 2)
+
+
+@jax.custom_jvp
+def weighted_products(
+    X: jax.Array, weights: jax.Array, Y: jax.Array
+) -> tuple[Symmetric, jax.Array, jax.Array]:
+    """XᵀWX, XᵀWY and YᵀWY, for weights of at least 0."""
+    # Weighting both sides by the root needs one copy of the rows and not two. A CPU multiplies
+    # that copy fastest if it is stored transposed.
+    roots = jnp.sqrt(weights)[:, None]
+    panels, extra = [(panel * roots).T for panel in _in_panels(X)], (Y * roots).T
+    if not _rides_along(panels[-1], extra):
+        if on_cpu():
+            panels, extra = jax.tree.map(as_stored, (panels, extra))
+        cross = jnp.concatenate([_by_few(panel, extra) for panel in panels])
+        return _triangle(panels, panels), cross, _by_few(extra, extra)
+    last = len(panels[-1])
+    room = jnp.pad(panels[-1], ((0, len(extra)), (0, 0)))
+    panels[-1] = jax.lax.dynamic_update_slice_in_dim(room, extra, last, 0)
+    panels = [jax.lax.optimization_barrier(panel) for panel in panels]
+    *upper, (corner,) = _triangle(panels, panels).panels
+    gram = [*((*row[:-1], row[-1][:, :last]) for row in upper), (corner[:last, :last],)]
+    cross = jnp.concatenate([*(row[-1][:, last:] for row in upper), corner[:last, last:]])
+    return Symmetric(tuple(gram)), cross, corner[last:, last:]
+
+
+@weighted_products.defjvp
+def _weighted_products_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """Differentiate the plain formula: the root has no derivative at a weight of 0."""
+
+    def plain(X: jax.Array, weights: jax.Array, Y: jax.Array) -> tuple:
+        left = [panel.T for panel in _in_panels(X * weights[:, None])]
+        right = [panel.T for panel in _in_panels(X)]
+        weighted = Y * weights[:, None]
+        return _triangle(left, right), dot(X.T, weighted), dot(Y.T, weighted)
+
+    return jax.jvp(plain, primals, tangents)

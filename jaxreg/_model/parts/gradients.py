@@ -1,0 +1,112 @@
+"""The objective and its gradients, on arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ..._core.block import Params
+from ..._core.entry import follows_the_data, stays_on_host
+from ..._core.gradients import (
+    GradientCheck,
+    check_shapes,
+    checked_block,
+    compare,
+    gradient_on,
+    objective_on,
+)
+from ..._core.linalg import dot
+from ..._core.losses import SQUARED, CustomLoss, Loss, LossLike, as_loss
+from ..._core.penalties import Penalty
+from ..._core.rows import ArrayRows
+from ..._data.arrays import table_of
+from ..._data.host import HostRows
+
+T = TypeVar("T")
+
+
+@follows_the_data
+def objective(
+    params: Params,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    loss: LossLike = SQUARED,
+    penalty: Penalty | None = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+) -> jax.Array:
+    """The weighted mean of the per-row loss, summed over targets, plus the penalty.
+
+    >>> float(objective(Params(jnp.array([1.0]), 0.0), [[1.0], [2.0]], [1.0, 4.0]))
+    1.0
+    """
+    return _evaluate(objective_on, (X, y, weights, offset), params, as_loss(loss), penalty)
+
+
+@follows_the_data
+def analytic_gradient(
+    params: Params,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    loss: LossLike = SQUARED,
+    penalty: Penalty | None = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+) -> Params:
+    """The gradient of `objective` with no autodiff: Xᵀ·G and sum(G), plus the penalty's."""
+    if isinstance(as_loss(loss), CustomLoss):
+        raise TypeError("A loss function has no hand-written G; use jax.grad(jaxreg.objective).")
+    return _evaluate(gradient_on, (X, y, weights, offset), params, as_loss(loss), penalty)
+
+
+@follows_the_data
+def matmul_gradients(A: ArrayLike, B: ArrayLike, G: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """For C = A·B and G = ∂L/∂C, the gradients ∂L/∂A = G·Bᵀ and ∂L/∂B = Aᵀ·G."""
+    return _matmul_gradients(A, B, G)
+
+
+@follows_the_data
+def check_gradient(
+    params: Params,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    loss: LossLike = SQUARED,
+    penalty: Penalty | None = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    gradient: Callable[..., Params] | None = None,
+) -> GradientCheck:
+    """Compare `jax.grad(objective)` with `analytic_gradient`, or with `gradient(params, X, y)`."""
+    options: Any = {"loss": loss, "penalty": penalty, "weights": weights, "offset": offset}
+    analytic = (gradient or partial(analytic_gradient, **options))(params, X, y)
+    data = X, y, weights, offset
+    return _as_one_block(compare, data, params, as_loss(loss), penalty, Params(*analytic))
+
+
+def _evaluate(function: Callable[..., T], data: tuple, params: Params, loss: Loss, *args: Any) -> T:
+    """`data` is X, y, the weights and the offset."""
+    if not stays_on_host(data, params, loss, args):
+        return _as_one_block(function, data, params, loss, *args)
+    check_shapes(params, loss, *data)
+    return function(HostRows(table_of(*data), data[0].dtype), params, loss, *args)
+
+
+@partial(jax.jit, static_argnums=0)
+def _as_one_block(
+    function: Callable[..., T], data: tuple, params: Params, loss: Loss, *args: Any
+) -> T:
+    block = checked_block(params, loss, data)
+    return function(ArrayRows(block, tile=len(block.y)), params, loss, *args)
+
+
+@jax.jit
+def _matmul_gradients(A: jax.Array, B: jax.Array, G: jax.Array) -> tuple[jax.Array, jax.Array]:
+    if A.ndim != 2 or A.shape[1:] != B.shape[:1] or G.shape != A.shape[:1] + B.shape[1:]:
+        raise ValueError(f"G has shape {G.shape}, which is not that of {A.shape} @ {B.shape}.")
+    return jnp.outer(G, B) if B.ndim == 1 else dot(G, B.T), dot(A.T, G)

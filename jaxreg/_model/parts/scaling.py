@@ -1,0 +1,80 @@
+"""Learning a scaler from an array, and applying it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ..._core.block import Block
+from ..._core.design import Numbers
+from ..._core.entry import follows_the_data, stays_on_host
+from ..._core.rows import ArrayRows
+from ..._core.scaling import METHODS, Scaler, scaler_of
+from ..._data.arrays import table_of
+from ..._data.host import HostRows
+
+
+@follows_the_data
+def fit_scaler(
+    X: ArrayLike, method: str = "standard", *, weights: ArrayLike | None = None
+) -> Scaler:
+    """Learn each column's weighted mean and population deviation, or its minimum and range.
+
+    A constant column gets scale 1. X may be one column, of shape `(n,)`.
+
+    >>> fit_scaler([[1.0], [5.0]], "minmax").scale.tolist()
+    [4.0]
+    """
+    if method not in METHODS:
+        raise ValueError(f"method must be 'standard' or 'minmax', not {method!r}.")
+    if jnp.ndim(X) not in (1, 2) or jnp.shape(X)[0] == 0:
+        raise ValueError(f"X has shape {jnp.shape(X)}; expected (n,) or (n, p) with a row or more.")
+    if stays_on_host((X, weights)):
+        return scaler_of(_in_place(X, weights), method)
+    return _fit_scaler(X, weights, method)
+
+
+@follows_the_data
+def scale(scaler: Scaler, X: ArrayLike) -> jax.Array:
+    """`(X - center) / scale`."""
+    return _mapped(_scaled, scaler, X)
+
+
+@follows_the_data
+def unscale(scaler: Scaler, Z: ArrayLike) -> jax.Array:
+    """`Z * scale + center`, the inverse of `scale`."""
+    return _mapped(_unscaled, scaler, Z)
+
+
+def _in_place(X: Any, weights: Any = None) -> HostRows:
+    return HostRows(table_of(X, weights=weights), X.dtype)
+
+
+@partial(jax.jit, static_argnums=2)
+def _fit_scaler(X: jax.Array, weights: jax.Array | None, method: str) -> Scaler:
+    columns = X.reshape(len(X), -1)
+    rows = ArrayRows(Block.of(columns, columns[:, :0], weights), weighted=weights is not None)
+    scaler = scaler_of(rows, method)
+    return scaler[0] if X.ndim == 1 else scaler
+
+
+def _mapped(kernel: Callable[..., jax.Array], scaler: Scaler, X: Any) -> Any:
+    shape, columns = jnp.shape(X), jnp.shape(scaler.scale)
+    if columns not in ((), shape[-1:]) and (columns[0], len(shape)) != (1, 1):
+        raise ValueError(f"The scaler has {columns[0]} columns, but X has shape {shape}.")
+    if stays_on_host((X,), scaler):
+        return _in_place(X).map(kernel, scaler)
+    return kernel(Block(Numbers(X), None, None), scaler)  # type: ignore[arg-type]
+
+
+@jax.jit
+def _scaled(block: Block, scaler: Scaler) -> jax.Array:
+    return scaler.apply(block.X.values)
+
+
+@jax.jit
+def _unscaled(block: Block, scaler: Scaler) -> jax.Array:
+    return scaler.undo(block.X.values)
