@@ -124,6 +124,8 @@ ROWS = [
     ),
     Row("hc1", "Least squares with HC1 errors, 500k×50", 10, with_robust_errors),
     Row("predict-1", "predict, 1×21", 1, partial(applying, "predict", 1, 21)),
+    Row("predict-300", "predict, 300×21", 1, partial(applying, "predict", 300, 21)),
+    Row("predict-3k", "predict, 3,000×21", 1, partial(applying, "predict", 3000, 21)),
     Row("predict-2M", "predict, 2M×21", 1, partial(applying, "predict", 2_000_000, 21)),
     Row("score-300", "score, 300×21", 1, partial(applying, "score", 300, 21)),
     Row("score-2M", "score, 2M×21", 1, partial(applying, "score", 2_000_000, 21)),

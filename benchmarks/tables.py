@@ -123,19 +123,6 @@ def parquet_stream(against, size):
     return Trial(ours, {against: peers[against]}, reference, 0.1)
 
 
-def generated_stream(n, size):
-    """One generated chunk over and over, so that the time is the fit's, not the generator's."""
-    X, y = regression(250_000, 16)
-    source = lambda: ((X.copy(), y) for _ in range(rows_at(n, size, 2 * len(X)) // len(X)))
-    ours = lambda: jaxreg.fit(jaxreg.stream(source)).coef
-    return Trial(ours, {}, least_squares(X, y), bytes_read=n * size * 17 * 8)
-
-
-def growth(n, size):
-    X, y = regression(rows_at(n, size), 32)
-    return Trial(lambda: jaxreg.fit(X, y).coef, {}, least_squares(X, y), bytes_read=X.nbytes)
-
-
 def new_process(cached, size):
     environment = dict(os.environ)
     if cached:
@@ -173,8 +160,4 @@ ROWS = [
     Row("parquet-sgd", "Streamed Parquet, 8M×16", 2, partial(parquet_stream, "partial_fit")),
     Row("start", "New process: import, read, fit", 1, partial(new_process, False)),
     Row("start-cached", "New process, with a compilation cache", 1, partial(new_process, True)),
-    Row("growth-2M", "Least squares, 2M×32, alone", 0, partial(growth, 2_000_000)),
-    Row("growth-20M", "Least squares, 20M×32, alone", 0, partial(growth, 20_000_000)),
-    Row("stream-10M", "Generated stream, 10M×16", 0, partial(generated_stream, 10_000_000)),
-    Row("stream-100M", "Generated stream, 100M×16", 0, partial(generated_stream, 100_000_000)),
 ]

@@ -40,7 +40,7 @@ class Row:
 
 
 def rows_at(n: int, size: float, least: int = 2000) -> int:
-    return min(n, max(int(n * size), least))
+    return max(int(n * size), min(n, least))
 
 
 def features(n: int, p: int, dtype: Any = np.float64) -> tuple[np.ndarray, np.ndarray, Any]:

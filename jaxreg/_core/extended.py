@@ -4,11 +4,14 @@ A number is a pair whose sum is its value. Only exact products are formed, so it
 whether the compiler fuses a multiplication with an addition.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from .entry import on_cpu
 
 
 class Pair(NamedTuple):
@@ -18,8 +21,8 @@ class Pair(NamedTuple):
     def rounded(self) -> jax.Array:
         return self.high + self.low
 
-    def at(self, index: tuple) -> "Pair":
-        return Pair(self.high[index], self.low[index])
+    def each(self, change: Callable[[jax.Array], jax.Array]) -> "Pair":
+        return Pair(change(self.high), change(self.low))
 
 
 def exact(value: jax.Array) -> Pair:
@@ -44,10 +47,29 @@ def multiply(a: Pair, b: Pair) -> Pair:
     return Pair(product.high, product.low + a2 * b2 + (a.high * b.low + a.low * b.high))
 
 
-def total(values: Pair, axis: int) -> Pair:
-    zero = jnp.zeros((), values.high.dtype)
-    summed = lax.reduce(values, Pair(zero, zero), add, (axis,))
-    return two_sum(*summed)
+def inner(a: Pair, b: Pair, parts: int = 1) -> Pair:
+    """The sum of `a * b` over the first axis.
+
+    A CPU does not vectorise such a sum, so it first adds this many parts of it elementwise.
+    """
+    n = len(a.high)
+    parts = min(parts, n) if on_cpu() else 1
+
+    def in_parts(values: jax.Array) -> jax.Array:
+        padding = [(0, -n % parts)] + [(0, 0)] * (values.ndim - 1)
+        return jnp.pad(values, padding).reshape(parts, -(-n // parts), *values.shape[1:])
+
+    def add_part(terms: Pair, part: tuple[Pair, Pair]) -> tuple[Pair, None]:
+        return add(terms, multiply(*part)), None
+
+    zero = jnp.zeros((), a.high.dtype)
+    if parts == 1:
+        terms = multiply(a, b)
+    else:
+        a, b = jax.tree.map(in_parts, (a, b))
+        zeros = exact(jnp.zeros_like(a.high[0] * b.high[0]))
+        terms = lax.scan(add_part, zeros, (a, b))[0]
+    return two_sum(*lax.reduce(terms, Pair(zero, zero), add, (0,)))
 
 
 def _halves(value: jax.Array) -> tuple[jax.Array, jax.Array]:

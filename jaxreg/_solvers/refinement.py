@@ -76,15 +76,16 @@ def _exact_sums(block: Block, problem: Problem, line: Line) -> _Sums:
 
 def _dense_exact_sums(block: Block, problem: Problem, line: Line) -> _Sums:
     X = dd.two_sum(block.X.dense(), -problem.center)
-    X = dd.Pair(
-        *(jnp.pad(X[i], ((0, 0), (0, 1)), constant_values=1 - i)[..., None] for i in (0, 1))
-    )
-    minus_fit = dd.total(dd.multiply(X, dd.exact(-jnp.vstack([line.coef, line.level]))), axis=1)
+    X = dd.Pair(*(jnp.pad(X[i], ((0, 0), (0, 1)), constant_values=1 - i) for i in (0, 1)))
+    # The longer axis comes last in each product, where it is vectorised.
+    minus_line = dd.exact(-jnp.vstack([line.coef, line.level])[:, :, None])
+    minus_fit = dd.inner(X.each(lambda a: a.T[:, None]), minus_line, parts=64)
     y = dd.exact(block.y) if block.offset is None else dd.two_sum(block.y, -block.offset)
-    residual = dd.two_sum(*dd.add(y, minus_fit))
+    residual = dd.two_sum(*dd.add(y, minus_fit.each(jnp.transpose)))
     weighted = dd.multiply(residual, dd.exact(block.weights[:, None]))
-    cross = dd.total(dd.multiply(X, weighted.at((slice(None), None))), axis=0)
-    return _Sums(cross, block.total((residual.high / problem.y_scaler.scale) ** 2))
+    cross = dd.inner(X.each(lambda a: a[:, None]), weighted.each(lambda a: a[..., None]), parts=16)
+    squares = block.total((residual.high / problem.y_scaler.scale) ** 2)
+    return _Sums(cross.each(jnp.transpose), squares)
 
 
 @partial(jax.jit, static_argnums=5)
@@ -106,8 +107,8 @@ def _correct(
 
     intercept = line.intercept
     if problem.goal.intercept:
-        at_zero = dd.multiply(dd.exact(-problem.center[:, None]), dd.exact(line.coef))
-        at_zero = dd.add(dd.total(at_zero, axis=0), dd.exact(line.level))
+        at_zero = dd.inner(dd.exact(-problem.center[:, None]), dd.exact(line.coef))
+        at_zero = dd.add(at_zero, dd.exact(line.level))
         intercept = at_zero.high + (at_zero.low + (rise - dot(problem.center, change)))
     gain = (step * (slope + problem.terms.l2 * coef)).sum(axis=0) + (mean / y_scale) ** 2
     error = jnp.maximum(sums.squares / problem.moments.weight - gain, 0)
