@@ -181,3 +181,10 @@ def test_ridge_matches_its_closed_form(n, p):
     Z = (X - X.mean(axis=0)) / X.std(axis=0)
     w = np.linalg.solve(Z.T @ Z / n + np.diag(0.3 * factors), Z.T @ (y - y.mean()) / n)
     assert_allclose(model.coef * X.std(axis=0), w, atol=1e-8)
+
+
+def test_a_small_fit_of_many_columns_has_every_digit():
+    rng = np.random.default_rng(0)
+    X, coef = rng.integers(-99, 99, (150, 70)).astype(float), rng.integers(1, 9, 70).astype(float)
+    X[:, 0] += 1000 * X[:, 1]
+    assert_allclose(jaxreg.fit(X, X @ coef + 3).coef, coef, rtol=4e-16)

@@ -160,3 +160,8 @@ def test_a_robust_fit_converges_with_levels_that_have_one_row(shared):
 def test_a_category_of_one_level_leaves_the_intercept():
     model = jaxreg.fit({"one": ["x"] * 5, "y": [1, 2, 3, 4, 100]}, "y", loss=jaxreg.Huber(1.0))
     assert_allclose(model.intercept, 3, rtol=1e-7)
+
+
+def test_a_model_with_only_an_intercept_is_fitted_and_shown():
+    model = jaxreg.fit({"one": ["x"] * 5, "y": [1, 2, 3, 4, 100]}, "y")
+    assert repr(model).split()[-2:] == ["intercept", "22"]

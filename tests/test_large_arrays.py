@@ -161,3 +161,22 @@ def test_small_predictions_have_every_row(large, n_rows):
     X, y, _ = large
     model = jaxreg.fit(X[:300], y[:300])
     assert_allclose(jaxreg.predict(model, X[:n_rows]), X[:n_rows] @ model.coef + model.intercept)
+
+
+def test_short_wide_arrays_are_not_padded_to_many_rows():
+    X = np.random.default_rng(0).normal(size=(10, 100_000))
+    tracemalloc.start()
+    scaler = jaxreg.fit_scaler(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(scaler.scale, X.std(axis=0))
+    assert peak < 100e6
+
+
+def test_a_training_step_on_large_arrays_takes_a_traced_penalty(large):
+    X, y = (values.astype(np.float32) for values in large[:2])
+    solver = jaxreg.GradientDescent(0.01, batch_size=32)
+    state = jaxreg.init_state(jaxreg.Params(np.zeros(3, np.float32), 0.0), solver, 0)
+    step = jax.jit(lambda alpha: jaxreg.train_step(state, X, y, penalty=jaxreg.Ridge(alpha))[1])
+    rows = np.asarray(jaxreg.batch_indices(0, 0, N, 32))
+    assert_allclose(step(0.1), np.mean(y[rows] ** 2), rtol=1e-5)

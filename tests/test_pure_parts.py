@@ -104,3 +104,11 @@ def test_a_column_target_does_not_broadcast():
     assert_allclose(jaxreg.objective(params, X, Y[:, None]), np.mean((X.sum(1) - Y) ** 2) / 2)
     with pytest.raises(ValueError, match=r"y has shape \(29,\); expected \(30,\)"):
         jaxreg.objective(params, X, Y[1:])
+
+
+@pytest.mark.parametrize(("target", "weight"), [(1e-2, 1e-36), (1e4, 1e30)])
+def test_the_size_of_the_weights_does_not_matter(target, weight):
+    X, y, weights = (np.full(1000, value, np.float32) for value in (1, target, weight))
+    params = jaxreg.Params(np.zeros(1, np.float32), 0.0)
+    value = jaxreg.objective(params, X[:, None], y, weights=weights)
+    assert_allclose(value, target**2 / 2, rtol=1e-4)

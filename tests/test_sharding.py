@@ -93,3 +93,19 @@ def test_seeds_share_one_sharded_copy_of_the_rows():
     )
     alone = jaxreg.fit(X, Y, solver=solver, key=1)
     assert_allclose(sweep(shard(X), np.arange(2))[1], alone.coef, atol=1e-10)
+
+
+def test_a_model_from_a_mesh_predicts_many_rows_that_are_not_divided():
+    mesh = jax.make_mesh((jax.device_count(),), ("rows",))
+    by_rows = NamedSharding(mesh, PartitionSpec("rows"))
+    X = np.random.default_rng(0).normal(size=(12_000, 3)).astype(np.float32)
+    y, divided = X.sum(axis=1), jax.device_put(X, by_rows)
+    model, plain = jaxreg.fit(divided, y), jaxreg.fit(X, y)
+    assert_allclose(jax.jit(jaxreg.predict)(model, X), y, atol=1e-4)
+    on_each = jax.shard_map(
+        lambda own: jaxreg.predict(plain, own),
+        mesh=mesh,
+        in_specs=by_rows.spec,
+        out_specs=by_rows.spec,
+    )
+    assert_allclose(on_each(divided), y, atol=1e-4)

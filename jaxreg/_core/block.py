@@ -1,6 +1,6 @@
 """Some rows of a data set: the unit that every kernel works on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,15 @@ class Params(NamedTuple):
     def as_vector(self) -> "Params":
         """Without the target axis of a single target."""
         return Params(self.coef[:, 0], self.intercept[0])
+
+
+class Arrays(NamedTuple):
+    """Rows as users hold them."""
+
+    X: Any
+    y: Any
+    weights: Any = None
+    offset: Any = None
 
 
 @pytree

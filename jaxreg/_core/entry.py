@@ -45,11 +45,7 @@ def precision_of(dtype: Any) -> AbstractContextManager:
 
 def to_numpy(tree: T) -> T:
     """Arrays of the user's own: a float64 JAX array is unreliable outside `precision_of`."""
-    return jax.tree.map(lambda a: a if is_key(a) else _writable(np.asarray(a))[()], tree)
-
-
-def _writable(array: np.ndarray) -> np.ndarray:
-    return array if array.flags.writeable else array.copy()
+    return jax.tree.map(lambda a: a if is_key(a) else np.array(a)[()], tree)
 
 
 def is_key(value: object) -> bool:
@@ -81,7 +77,8 @@ def follows_the_data(function: Callable[P, T]) -> Callable[P, T]:
         if not on_host:
             return function(*given[: len(args)], **named)
         with jax.core.eval_context(), precision_of(dtype):
-            return to_numpy(function(*given[: len(args)], **named))
+            result = function(*given[: len(args)], **named)
+            return result if isinstance(result, np.ndarray) else to_numpy(result)
 
     return wrapper
 

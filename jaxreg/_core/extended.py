@@ -63,7 +63,7 @@ def inner(a: Pair, b: Pair, parts: int = 1) -> Pair:
         return add(terms, multiply(*part)), None
 
     zero = jnp.zeros((), a.high.dtype)
-    if parts == 1:
+    if parts <= 1:
         terms = multiply(a, b)
     else:
         a, b = jax.tree.map(in_parts, (a, b))

@@ -1,12 +1,13 @@
 """The objective, its gradient by hand, and the cross-check of that against `jax.grad`."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .block import Block, Params
+from .block import Arrays, Block, Params
 from .linalg import dot, epsilon, ratio
 from .losses import Loss, Multinomial
 from .penalties import Penalty
@@ -19,20 +20,24 @@ def total_gradient(block: Block, loss: Loss, params: Params) -> Params:
     return block.pull_back(loss.gradient(block.linear(params), block.y))
 
 
-def objective_on(rows: Rows, params: Params, loss: Loss, penalty: Penalty | None) -> jax.Array:
-    total, weight = rows.fold(_loss_and_weight, params, loss)
+def objective_on(
+    rows: Rows, weight: Any, params: Params, loss: Loss, penalty: Penalty | None
+) -> jax.Array:
+    """`weight` is the sum of the rows' weights."""
+    value = rows.fold(_loss_share, weight, params, loss)
     if penalty is None:
-        return total / weight
-    coef = as_params(params, total).as_matrix().coef
-    return total / weight + penalty.terms(coef).value(coef)
+        return value
+    coef = as_params(params, value).as_matrix().coef
+    return value + penalty.terms(coef).value(coef)
 
 
-def gradient_on(rows: Rows, params: Params, loss: Loss, penalty: Penalty | None) -> Params:
+def gradient_on(
+    rows: Rows, weight: Any, params: Params, loss: Loss, penalty: Penalty | None
+) -> Params:
     """The gradient of `objective_on`, with no autodiff."""
-    total, weight = rows.fold(_gradient_and_weight, params, loss)
-    coef, intercept = (part / weight for part in total)
+    coef, intercept = rows.fold(_gradient_share, weight, params, loss)
     if penalty is not None:
-        at = as_params(params, weight).as_matrix().coef
+        at = as_params(params, coef).as_matrix().coef
         terms = penalty.terms(at)
         coef += terms.l1 * jnp.sign(at) + terms.l2 * at
     return _shaped_like(params, Params(coef, intercept))
@@ -47,14 +52,18 @@ class GradientCheck(NamedTuple):
 
 
 def compare(
-    rows: ArrayRows, params: Params, loss: Loss, penalty: Penalty | None, analytic: Params
+    rows: ArrayRows,
+    weight: Any,
+    params: Params,
+    loss: Loss,
+    penalty: Penalty | None,
+    analytic: Params,
 ) -> GradientCheck:
-    block = rows.whole()
+    block = _in_shares(rows.whole(), weight)
     params, loss = as_params(params, block.y), cast(loss, block.y.dtype)
-    autodiff = jax.grad(objective_on, 1)(rows, params, loss, penalty)
+    autodiff = jax.grad(objective_on, 2)(rows, weight, params, loss, penalty)
     # At an optimum the gradient is all rounding error, so it cannot be its own yardstick.
-    G = block.weigh(loss.gradient(block.linear(params.as_matrix()), block.y))
-    G = jnp.abs(G) / block.weights.sum()
+    G = jnp.abs(block.weigh(loss.gradient(block.linear(params.as_matrix()), block.y)))
     sizes = _shaped_like(params, Params(dot(jnp.abs(block.X.dense()).T, G), G.sum(axis=0)))
     errors = [
         ratio(jnp.abs(a - b), size + jnp.abs(a) + jnp.abs(b)).max(initial=0)
@@ -68,8 +77,7 @@ def as_params(params: Params, like: jax.Array) -> Params:
     return Params(*(jnp.asarray(part, like.dtype) for part in params))
 
 
-def checked_block(params: Params, loss: Loss, data: tuple) -> Block:
-    """`data` is X, y, the weights and the offset."""
+def checked_block(params: Params, loss: Loss, data: Arrays) -> Block:
     arrays: Any = [values if values is None else jnp.asarray(values) for values in data]
     check_shapes(params, loss, *arrays)
     return Block.of(*arrays)
@@ -91,14 +99,19 @@ def check_shapes(params: Params, loss: Loss, X: Any, y: Any, weights: Any, offse
             raise ValueError(f"{name} has shape {np.shape(values)}; expected {shapes[0]}.")
 
 
-def _loss_and_weight(block: Block, params: Params, loss: Loss) -> tuple[jax.Array, jax.Array]:
+def _in_shares(block: Block, weight: Any) -> Block:
+    """Dividing before summing keeps very large or small weights in range."""
+    return replace(block, weights=block.weights / weight)
+
+
+def _loss_share(block: Block, weight: Any, params: Params, loss: Loss) -> jax.Array:
     linear = block.linear(as_params(params, block.y).as_matrix())
-    return block.total(cast(loss, linear.dtype)(linear, block.y)).sum(), block.weights.sum()
+    return _in_shares(block, weight).total(cast(loss, linear.dtype)(linear, block.y)).sum()
 
 
-def _gradient_and_weight(block: Block, params: Params, loss: Loss) -> tuple[Params, jax.Array]:
+def _gradient_share(block: Block, weight: Any, params: Params, loss: Loss) -> Params:
     params, loss = as_params(params, block.y).as_matrix(), cast(loss, block.y.dtype)
-    return total_gradient(block, loss, params), block.weights.sum()
+    return total_gradient(_in_shares(block, weight), loss, params)
 
 
 def _shaped_like(given: Params, gradient: Params) -> Params:

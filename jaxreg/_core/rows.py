@@ -233,9 +233,14 @@ def _take(rows: ArrayRows, indices: jax.Array) -> Block:
 def _visit(kernel: Callable[..., T], by: Reduction | None, rows: ArrayRows, args: tuple) -> T:
     """Fold, or with no reduction, map."""
     size = rows.tile or tile_of(rows.block.X)
-    if rows.n_rows <= size:
+    if rows.n_rows <= size or (by is None and _on_a_mesh((rows, args))):
         return kernel(rows.whole(), *args)
     return _in_tiles(kernel, by, size, rows, args)
+
+
+def _on_a_mesh(tree: Any) -> bool:
+    """If so, a new array for the results would not have the type of the tiles put into it."""
+    return any(not jax.typeof(leaf).sharding.mesh.empty for leaf in jax.tree.leaves(tree))
 
 
 def _cut(values: jax.Array, start: jax.Array, size: int) -> jax.Array:

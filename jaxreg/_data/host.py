@@ -53,11 +53,11 @@ class HostRows:
 
     def compiled(self, function: Callable[..., T], *args: Any) -> T:
         """`function(rows, *args)` as one program, for rows that fit one window. Gives NumPy."""
-        return awaited(_run_packed(function, self._window(0), args)).unpack()
+        return _run_packed(function, self._window(0), args).unpack()
 
     def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         if self.fits_one_window:
-            return jax.block_until_ready(awaited(_fold(kernel, by, self._window(0), args)))
+            return jax.block_until_ready(_fold(kernel, by, self._window(0), args))
         args = jax.device_put(args)
 
         def work(starts: Iterator[int]) -> T:
@@ -69,7 +69,7 @@ class HostRows:
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> np.ndarray:
         if self.fits_one_window:
             window = self._window(0, shape_to_map(self.shape, self.n_rows, args))
-            return np.asarray(awaited(_map(kernel, window, args)))[: self.n_rows].copy()
+            return awaited(_map(kernel, window, args))[: self.n_rows].copy()
         args = jax.device_put(args)
         like = _map.eval_shape(kernel, self._window(self._starts[-1]), args)
         shape = self.n_rows, *like.shape[1:]

@@ -15,13 +15,16 @@ from .windows import Shape
 _WINDOW_BYTES = 2**23
 _SMALL_ROWS = 512
 _FEW_ROWS = 8
+_FEW_NUMBERS = 56
+"""With arguments of this size, a kernel on `_FEW_ROWS` counts under 1,000 operations."""
 
 
 def shape_for(fields: Sequence[Field], n_rows: int, layout: Layout | None) -> Shape:
     """X is the first field."""
     described = tuple((f.name, f.width, f.by_column) for f in fields)
     X, row_bytes = fields[0], sum(f.width * f.dtype.itemsize for f in fields)
-    if X.width > max(n_rows, 1024) and n_rows * row_bytes > _WINDOW_BYTES:
+    bulky = max(n_rows, _SMALL_ROWS // 4) * row_bytes > _WINDOW_BYTES
+    if X.width > max(n_rows, 1024) and bulky:
         # Columns this many are never paired, and 512 rows of them fit no cache. Rows that
         # lie by column are slow to cut, so there a tile is the whole window.
         tile = 8 * max(1, X.by_column * _WINDOW_BYTES // (8 * row_bytes))
@@ -45,5 +48,5 @@ def shape_to_map(shape: Shape, n_rows: int, args: tuple) -> Shape:
         return shape._replace(capacity=_FEW_ROWS, tile=_FEW_ROWS)
     if n_rows > _SMALL_ROWS or not on_cpu():
         return shape
-    cheap = sum(map(np.size, jax.tree.leaves(args))) <= 56  # A model of up to 27 coefficients.
+    cheap = sum(map(np.size, jax.tree.leaves(args))) <= _FEW_NUMBERS
     return shape._replace(tile=_FEW_ROWS) if cheap else shape

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from .._core.entry import x64_is_on
 
@@ -34,12 +35,14 @@ def in_shares(work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[
         stop.set()
 
 
-def awaited(result: T) -> T:
-    """A small program ends sooner than a thread that sleeps on it could wake, so first poll."""
-    last, deadline = jax.tree.leaves(result)[-1], time.perf_counter() + _POLL_SECONDS
-    while n_cores() > 1 and not last.is_ready() and time.perf_counter() < deadline:
-        pass
-    return result
+def awaited(result: Any) -> np.ndarray:
+    """A small map ends sooner than a thread that sleeps on it could wake, so first poll, unless
+    that would take a core which has work to do."""
+    if n_cores() > 1 and threading.current_thread() is threading.main_thread():
+        deadline = time.perf_counter() + _POLL_SECONDS
+        while not result.is_ready() and time.perf_counter() < deadline:
+            pass
+    return np.asarray(result)
 
 
 @cache

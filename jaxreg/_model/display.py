@@ -60,7 +60,7 @@ def term_names(model: "Model") -> list[str]:
 
 def term_values(model: "Model") -> np.ndarray:
     """A row for each of `term_names`, and a column for each of `output_names`."""
-    coef = np.asarray(model.coef).reshape(len(model.center), -1)
+    coef = np.asarray(model.coef).reshape(len(model.center), np.size(model.intercept))
     return np.vstack([np.ravel(model.intercept), coef]) if model.provenance.intercept else coef
 
 

@@ -13,9 +13,7 @@ from .._data.host import HostRows
 from .._data.placement import Placement, place
 from .._solvers.problem import Goal, pose
 from .._solvers.training import Fitted, InvalidRows, Job, train
-from .inputs import (
-    Data,
-)
+from .inputs import Data
 from .model import Model, current_provenance
 from .origins import Origin
 from .streams.data import FLOAT64, StreamData
@@ -75,6 +73,7 @@ def model_of(fitted: Fitted, job: Job, data: Data) -> Model:
 
 _train_compiled = jax.jit(train)
 _POSE = {pairwise: partial(pose, pairwise=pairwise) for pairwise in (False, True)}
+"""Made once, since a compiled program is found again by its function."""
 
 
 def _train(data: Data, placement: Placement, rows: Any, job: Job, validation: Any) -> Fitted:

@@ -16,6 +16,7 @@ from .problem import Goal, Line, Problem, loss_share
 from .refinement import Estimate, refine
 from .solver import Run, Solution, Solver
 
+_MANY_ROWS = 2**30
 _SMALL = 2**15
 """Up to this many cells, the last digits cost so little that they are sought..."""
 _MOST_ROUNDINGS = 256
@@ -48,7 +49,7 @@ class Exact(Solver):
 
 @jax.jit
 def from_moments(
-    problem: Problem, geometry: Geometry, n_rows: Any = 2**30
+    problem: Problem, geometry: Geometry, n_rows: Any = _MANY_ROWS
 ) -> tuple[Problem, Estimate, jax.Array, jax.Array]:
     """The standardized problem, its solution, and whether to refine that plainly or exactly.
 

@@ -77,13 +77,14 @@ def _exact_sums(block: Block, problem: Problem, line: Line) -> _Sums:
 def _dense_exact_sums(block: Block, problem: Problem, line: Line) -> _Sums:
     X = dd.two_sum(block.X.dense(), -problem.center)
     X = dd.Pair(*(jnp.pad(X[i], ((0, 0), (0, 1)), constant_values=1 - i) for i in (0, 1)))
-    # The longer axis comes last in each product, where it is vectorised.
+    # With few features, adding in parts only takes longer to compile.
+    of_columns, of_rows = (64, 16) if problem.n_features >= 16 else (1, 1)
     minus_line = dd.exact(-jnp.vstack([line.coef, line.level])[:, :, None])
-    minus_fit = dd.inner(X.each(lambda a: a.T[:, None]), minus_line, parts=64)
+    minus_fit = dd.inner(X.each(lambda a: a.T[:, None]), minus_line, of_columns)
     y = dd.exact(block.y) if block.offset is None else dd.two_sum(block.y, -block.offset)
     residual = dd.two_sum(*dd.add(y, minus_fit.each(jnp.transpose)))
     weighted = dd.multiply(residual, dd.exact(block.weights[:, None]))
-    cross = dd.inner(X.each(lambda a: a[:, None]), weighted.each(lambda a: a[..., None]), parts=16)
+    cross = dd.inner(X.each(lambda a: a[:, None]), weighted.each(lambda a: a[..., None]), of_rows)
     squares = block.total((residual.high / problem.y_scaler.scale) ** 2)
     return _Sums(cross.each(jnp.transpose), squares)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ..._core.block import Params
+from ..._core.block import Arrays, Params
 from ..._core.entry import follows_the_data, stays_on_host
 from ..._core.gradients import (
     GradientCheck,
@@ -44,7 +44,7 @@ def objective(
     >>> float(objective(Params(jnp.array([1.0]), 0.0), [[1.0], [2.0]], [1.0, 4.0]))
     1.0
     """
-    return _evaluate(objective_on, (X, y, weights, offset), params, as_loss(loss), penalty)
+    return _evaluate(objective_on, Arrays(X, y, weights, offset), params, as_loss(loss), penalty)
 
 
 @follows_the_data
@@ -61,7 +61,7 @@ def analytic_gradient(
     """The gradient of `objective` with no autodiff: Xᵀ·G and sum(G), plus the penalty's."""
     if isinstance(as_loss(loss), CustomLoss):
         raise TypeError("A loss function has no hand-written G; use jax.grad(jaxreg.objective).")
-    return _evaluate(gradient_on, (X, y, weights, offset), params, as_loss(loss), penalty)
+    return _evaluate(gradient_on, Arrays(X, y, weights, offset), params, as_loss(loss), penalty)
 
 
 @follows_the_data
@@ -85,24 +85,26 @@ def check_gradient(
     """Compare `jax.grad(objective)` with `analytic_gradient`, or with `gradient(params, X, y)`."""
     options: Any = {"loss": loss, "penalty": penalty, "weights": weights, "offset": offset}
     analytic = (gradient or partial(analytic_gradient, **options))(params, X, y)
-    data = X, y, weights, offset
+    data = Arrays(X, y, weights, offset)
     return _as_one_block(compare, data, params, as_loss(loss), penalty, Params(*analytic))
 
 
-def _evaluate(function: Callable[..., T], data: tuple, params: Params, loss: Loss, *args: Any) -> T:
-    """`data` is X, y, the weights and the offset."""
+def _evaluate(
+    function: Callable[..., T], data: Arrays, params: Params, loss: Loss, *args: Any
+) -> T:
     if not stays_on_host(data, params, loss, args):
         return _as_one_block(function, data, params, loss, *args)
     check_shapes(params, loss, *data)
-    return function(HostRows(table_of(*data), data[0].dtype), params, loss, *args)
+    weight = data.X.dtype.type(len(data.X) if data.weights is None else data.weights.sum())
+    return function(HostRows(table_of(*data), data.X.dtype), weight, params, loss, *args)
 
 
 @partial(jax.jit, static_argnums=0)
 def _as_one_block(
-    function: Callable[..., T], data: tuple, params: Params, loss: Loss, *args: Any
+    function: Callable[..., T], data: Arrays, params: Params, loss: Loss, *args: Any
 ) -> T:
     block = checked_block(params, loss, data)
-    return function(ArrayRows(block, tile=len(block.y)), params, loss, *args)
+    return function(ArrayRows(block, tile=len(block.y)), block.weights.sum(), params, loss, *args)
 
 
 @jax.jit

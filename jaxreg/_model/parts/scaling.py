@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ..._core.block import Block
-from ..._core.design import Numbers
 from ..._core.entry import follows_the_data, stays_on_host
 from ..._core.rows import ArrayRows
 from ..._core.scaling import METHODS, Scaler, scaler_of
@@ -40,13 +39,13 @@ def fit_scaler(
 @follows_the_data
 def scale(scaler: Scaler, X: ArrayLike) -> jax.Array:
     """`(X - center) / scale`."""
-    return _mapped(_scaled, scaler, X)
+    return _mapped(Scaler.apply, scaler, X)
 
 
 @follows_the_data
 def unscale(scaler: Scaler, Z: ArrayLike) -> jax.Array:
     """`Z * scale + center`, the inverse of `scale`."""
-    return _mapped(_unscaled, scaler, Z)
+    return _mapped(Scaler.undo, scaler, Z)
 
 
 def _in_place(X: Any, weights: Any = None) -> HostRows:
@@ -61,20 +60,19 @@ def _fit_scaler(X: jax.Array, weights: jax.Array | None, method: str) -> Scaler:
     return scaler[0] if X.ndim == 1 else scaler
 
 
-def _mapped(kernel: Callable[..., jax.Array], scaler: Scaler, X: Any) -> Any:
+def _mapped(change: Callable[..., jax.Array], scaler: Scaler, X: Any) -> Any:
     shape, columns = jnp.shape(X), jnp.shape(scaler.scale)
-    if columns not in ((), shape[-1:]) and (columns[0], len(shape)) != (1, 1):
+    one_flat_column = columns == (1,) and len(shape) == 1
+    if columns not in ((), shape[-1:]) and not one_flat_column:
         raise ValueError(f"The scaler has {columns[0]} columns, but X has shape {shape}.")
-    if stays_on_host((X,), scaler):
-        return _in_place(X).map(kernel, scaler)
-    return kernel(Block(Numbers(X), None, None), scaler)  # type: ignore[arg-type]
+    bound = jax.tree_util.Partial(change, scaler)
+    return _in_place(X).map(_of_block, bound) if stays_on_host((X,), scaler) else _call(bound, X)
+
+
+def _of_block(block: Block, function: Callable[..., jax.Array]) -> jax.Array:
+    return function(block.X.values)
 
 
 @jax.jit
-def _scaled(block: Block, scaler: Scaler) -> jax.Array:
-    return scaler.apply(block.X.values)
-
-
-@jax.jit
-def _unscaled(block: Block, scaler: Scaler) -> jax.Array:
-    return scaler.undo(block.X.values)
+def _call(function: Callable[..., jax.Array], X: jax.Array) -> jax.Array:
+    return function(X)

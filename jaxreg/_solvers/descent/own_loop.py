@@ -1,7 +1,7 @@
 """One step at a time, for a training loop of the user's own."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ..._core.batching import check_batches
-from ..._core.block import Params
+from ..._core.block import Arrays, Params
 from ..._core.entry import follows_the_data, stays_on_host
 from ..._core.gradients import as_params, check_shapes, checked_block
 from ..._core.keys import key_words
@@ -77,9 +77,8 @@ def train_step(
     ([1.0], 4.0)
     """
     loss, penalty = as_loss(loss), penalty and penalty.with_arrays()
-    data: Any = X, y, weights, offset
-    drawn = None
-    if stays_on_host(data, state) and (sampler := _sampler(state, len(data[0]))):
+    data, drawn = Arrays(X, y, weights, offset), None
+    if stays_on_host(data, state, loss, penalty) and (sampler := _sampler(state, len(data.X))):
         check_shapes(state.params, loss, *data)
         data, drawn = _drawn_on_host(sampler, state.step, data)
     new, value = _step(state, data, drawn, loss, penalty, bool(intercept))
@@ -104,23 +103,29 @@ def _sampler(state: TrainState, n_rows: int) -> Sampler | None:
     return Sampler(state.key, n_rows, batch_size, state.solver.sampling)
 
 
-def _drawn_on_host(sampler: Sampler, step: Any, data: tuple) -> tuple[tuple, tuple]:
-    """Only the step's rows of each array; then which of those are real, and the mean weight."""
-    indices, weights = np.asarray(sampler.indices(step, 1)), data[2]
-    batch = jax.tree.map(lambda values: values.take(indices[0], axis=0, mode="clip"), data)
-    return batch, (indices < sampler.n_rows, 1.0 if weights is None else weights.mean())
+class _Drawn(NamedTuple):
+    """What a step must know of a batch that was picked for it."""
+
+    real: Any
+    mean_weight: Any
+
+
+def _drawn_on_host(sampler: Sampler, step: Any, data: Arrays) -> tuple[Arrays, _Drawn]:
+    indices, n = np.asarray(sampler.indices(step, 1)), sampler.n_rows
+    batch = jax.tree.map(lambda values: values[np.minimum(indices[0], n - 1)], data)
+    return batch, _Drawn(indices < n, 1.0 if data.weights is None else data.weights.mean())
 
 
 @jax.jit(static_argnums=5)
 def _step(
     state: TrainState,
-    data: tuple,
-    drawn: tuple | None,
+    data: Arrays,
+    drawn: _Drawn | None,
     loss: Loss,
     penalty: Penalty | None,
     intercept: bool,
 ) -> tuple[TrainState, jax.Array]:
-    """`data` is X, y, the weights and the offset: of all rows, unless the batch is `drawn`."""
+    """`data` has all rows, unless the batch is `drawn`."""
     block, solver = checked_block(state.params, loss, data), state.solver
     n = len(block.y)
     real, mean_weight = drawn or (jnp.ones((1, n), bool), block.weights.mean())

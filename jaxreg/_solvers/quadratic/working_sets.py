@@ -43,17 +43,18 @@ def minimize_each(
     system: Gram | Wide, terms: Terms, start: jax.Array, tol: ArrayLike, max_steps: ArrayLike
 ) -> Minimum:
     """For each target, which has a row of `system.linear` and a column of the others."""
-    found = Minimum(start, np.int32(0), np.False_)  # type: ignore[arg-type]
+    stages, steps = _stages(system), np.zeros(start.shape[1], np.int32)
     if is_traced((system, terms, start)):
-        return _through(_stages(system), system, terms, found, tol, max_steps)
+        coef, steps, converged = _through(stages, system, terms, start, steps, tol, max_steps)
+        return Minimum(coef, steps.max(), converged.all())
     # One program for all stages would take seconds and 400 MB to compile, and few fits need all.
-    for stage in _stages(system):
-        n_free = (~resting(*jax.device_get((found.coef, terms)))).sum(axis=0).min()
-        if n_free <= stage.most_free:
-            found = _through((stage,), system, terms, found, tol, max_steps)
-            if found.converged or int(found.steps) >= max_steps:  # type: ignore[operator]
-                break
-    return found
+    coef, converged = start, steps > 0
+    for stage in stages:
+        n_free = (~resting(*jax.device_get((coef, terms)))).sum(axis=0)
+        if (~converged & (steps < max_steps) & (n_free <= stage.most_free)).any():
+            coef, *ending = _through((stage,), system, terms, coef, steps, tol, max_steps)
+            steps, converged = map(np.asarray, ending)
+    return Minimum(coef, steps.max(), converged.all())
 
 
 @partial(jax.jit, static_argnums=0)
@@ -61,19 +62,19 @@ def _through(
     stages: tuple[_Stage, ...],
     system: Gram | Wide,
     terms: Terms,
-    start: Minimum,
+    start: jax.Array,
+    steps: Any,
     tol: ArrayLike,
     max_steps: ArrayLike,
-) -> Minimum:
-    def one_target(own: tuple[jax.Array, Terms, jax.Array]) -> tuple:
-        linear, terms, coef = own
-        return _minimize(
-            stages, system._replace(linear=linear), terms, coef, start.steps, tol, max_steps
-        )
+) -> tuple[Any, Any, Any]:
+    """The coefficients, and for each target its steps so far and whether it has converged."""
 
-    by_target = jax.tree.map(jnp.transpose, (terms, start.coef))
-    coef, steps, converged = lax.map(one_target, (system.linear, *by_target))
-    return Minimum(coef.T, steps.max(), converged.all())
+    def one_target(own: tuple[jax.Array, Terms, jax.Array, jax.Array]) -> tuple:
+        return _minimize(stages, system._replace(linear=own[0]), *own[1:], tol, max_steps)
+
+    by_target = jax.tree.map(jnp.transpose, (terms, start))
+    coef, steps, converged = lax.map(one_target, (system.linear, *by_target, steps))
+    return coef.T, steps, converged
 
 
 def _minimize(
@@ -132,10 +133,12 @@ def _stages(system: Gram | Wide) -> tuple[_Stage, ...]:
     p = system.linear.shape[-1]
     # A lasso has at most n free coefficients, and some more must be able to compete.
     largest = p if isinstance(system, Gram) else min(p, len(system.X) * 5 // 4 + 32)
-    smaller = [_FIRST_SIZE, int((_FIRST_SIZE * largest) ** 0.5)] * (largest > 2 * _FIRST_SIZE)
+    smaller = (
+        [_FIRST_SIZE, int((_FIRST_SIZE * largest) ** 0.5)] if largest > 2 * _FIRST_SIZE else []
+    )
+    stages = [_Stage(count, 0.75 * count) for count in smaller]
     # With a ridge part, more coefficients can be free than any working set holds.
-    last = _Stage(largest, largest - _FEW), _Stage(None, p)
-    return *(_Stage(count, 0.75 * count) for count in smaller), *last
+    return *stages, _Stage(largest, largest - _FEW), _Stage(None, p)
 
 
 def _roughly(system: Gram, terms: Terms, start: jax.Array, count: jax.Array) -> jax.Array:
