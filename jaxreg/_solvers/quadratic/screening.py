@@ -53,6 +53,7 @@ def screen(
         allowed = min(max_steps - steps, _FEW + steps // 2 if rough else max_steps)
         own = columns.take(chosen).X.values
         system, terms, own_start = _among(problem, targets, own, chosen, linear, coef)
+        del own  # So that the next round can use its pages.
         found = minimize_each(system, terms, own_start, tol, allowed)
         coef, weighted = _placed(targets, system, chosen, coef, found.coef)
         steps += max(int(found.steps), 1)  # type: ignore[arg-type]
