@@ -18,7 +18,8 @@ from .trials import SEED, Row, Trial
 
 def measure(row: Row, size: float, seconds: float) -> dict[str, Any]:
     """The row's figures. Each contender is repeated for about `seconds` after a first call."""
-    trial = row.build(size)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Those of peers.
+        trial = row.build(size)
     compiling: list[float] = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, duration, **_: compiling.append(duration * ("backend_compile" in event))

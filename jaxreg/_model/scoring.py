@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from .._core.block import Block
 from .._core.design import Numbers
-from .._core.linalg import hypot, ratio, root
+from .._core.linalg import as_stored, hypot, ratio, root
 from .._core.losses import Multinomial
 from .._core.pytrees import cast, pytree
 from .._core.rows import Rows
@@ -112,9 +112,10 @@ class Errors:
         means = [
             part.mean(axis=1, keepdims=True) for part in cast([abs(residual), *means], y.dtype)
         ]
-        columns = jnp.hstack([y, residual, *means])
-        ignored = (block.weights[:, None] == 0) & jnp.isinf(columns)
-        return Block(Numbers(jnp.where(ignored, 0, columns)), y[:, :0], block.weights)
+        # Stored column by column, as rows of so few numbers are not vectorised.
+        columns = jnp.vstack([part.T for part in (y, residual, *means)])
+        ignored = (block.weights == 0) & jnp.isinf(columns)
+        return Block(Numbers(as_stored(jnp.where(ignored, 0, columns)).T), y[:, :0], block.weights)
 
 
 def _score(rows: Rows, predictor: Predictor) -> tuple[Score, jax.Array]:
