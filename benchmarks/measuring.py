@@ -68,10 +68,15 @@ def _contend(
     with watcher or nullcontext():
         answer = np.asarray(contender(), np.float64)
     first = time.perf_counter() - start
-    reference = np.asarray(trial.reference, np.float64)
-    error = float(np.abs(answer - reference).max() / np.abs(reference).max())
+    error = error_of(answer, trial.reference)
     run = median_time(contender, seconds) if seconds else first
     return {"first_s": first, "run_s": run, "error": error, "accurate": error <= trial.tolerance}
+
+
+def error_of(answer: Any, reference: Any) -> float:
+    """The largest difference, as a share of the reference's largest entry."""
+    answer, reference = np.asarray(answer, np.float64), np.asarray(reference, np.float64)
+    return float(np.abs(answer - reference).max() / np.abs(reference).max())
 
 
 def median_time(function: Callable[[], Any], seconds: float) -> float:

@@ -19,7 +19,7 @@ import jaxreg
 
 from .command import in_new_process
 from .features import ALL, ARRAYS, FEATURES
-from .measuring import median_time
+from .measuring import error_of, median_time
 from .report import duration
 from .trials import features
 
@@ -71,7 +71,7 @@ def survey(name, shapes, forms, seconds):
             model = [jaxreg.fit(*data, **weights)] if feature.peer_model else []
             function = jax.jit(feature.ours) if form == "jit" else feature.ours
             ours = partial(function, *model, *data, **weights)
-            error = np.abs(np.asarray(ours(), np.float64) - expected).max() / np.abs(expected).max()
+            error = error_of(ours(), expected)
             if not error <= feature.tolerance:
                 raise AssertionError(f"{name}, {shape}, {form}: the answers are {error:.1e} apart.")
             times[form] = median_time(ours, seconds)

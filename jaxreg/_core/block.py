@@ -36,6 +36,9 @@ class Arrays(NamedTuple):
     weights: Any = None
     offset: Any = None
 
+    def take(self, indices: Any) -> "Arrays":
+        return jax.tree.map(lambda values: values[indices], self)
+
 
 @pytree
 class Block:

@@ -6,11 +6,12 @@ on a 64-byte boundary.
 
 import threading
 import weakref
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from .threads import in_shares
 
 _ALIGNMENT = 64
 _SLACK = 16
@@ -110,15 +111,13 @@ class Field:
         # In tiles that stay in the cache. Columns a power of two apart would evict each other.
         rows, step = np.empty((n, self.width), self.dtype), max(2**18 // self.width, 64) + 8
 
-        def fill(starts: range) -> None:
+        def fill(starts: Iterator[int]) -> None:
             tile = np.empty((self.width, step), self.dtype).T
             for start in starts:
                 self._fill(tile[: n - start], slice(start, start + step))
                 rows[start : start + step] = tile[: n - start]
 
-        starts = range(0, n, step)
-        with ThreadPoolExecutor(2, thread_name_prefix="jaxreg") as pool:
-            list(pool.map(fill, (starts[: len(starts) // 2], starts[len(starts) // 2 :])))
+        in_shares(fill, range(0, n, step))
         return rows
 
     @property

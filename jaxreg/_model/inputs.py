@@ -62,14 +62,13 @@ def training_data(
     if y is None:
         raise TypeError("y is missing; pass the target's values, or the name of its column in X.")
     schema = None
-    if not is_frame(X) and (features is not None or categorical is not None):
-        raise TypeError("`features` and `categorical` name columns, so X must be a DataFrame.")
+    refuse_names(X, features, categorical)
     if is_frame(X) or missing != "raise":
         from .._data.frames.encoding import learn
 
         _require_concrete(X, y, weights, offset)
         schema, table = learn(
-            X if is_frame(X) else named_columns(table_of(X).numbers[0], None, y, weights, offset),
+            training_frame(X, y, weights, offset),
             y,
             weights=weights,
             offset=offset,
@@ -168,6 +167,16 @@ def _check_width(given: int, expected: int) -> None:
 
 def numbered_schema(n_features: int) -> Schema:
     return Schema(tuple(Column(f"x{i}", "number") for i in range(n_features)))
+
+
+def refuse_names(X: Any, features: Any, categorical: Any) -> None:
+    if not is_frame(X) and (features is not None or categorical is not None):
+        raise TypeError("`features` and `categorical` name columns, so X must be a DataFrame.")
+
+
+def training_frame(X: Any, *roles: Any) -> Any:
+    """X, with numbered columns if it is an array."""
+    return X if is_frame(X) else named_columns(table_of(X).numbers[0], None, *roles)
 
 
 def named_columns(X: Any, schema: Schema | None, *roles: Any) -> Any:

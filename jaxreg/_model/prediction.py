@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, singledispatch
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -105,6 +105,16 @@ class Predictor:
     """The centre beside the coefficients, above one row with the level."""
     loss: Loss
 
+    @classmethod
+    def of(cls, center: Any, coef: Any, level: Any, loss: Loss) -> Self:
+        """From a model's numbers, which may be those of many, stacked."""
+        xp: Any = _arrays(coef)
+        center = xp.asarray(center)[..., None]
+        coef = xp.asarray(coef).reshape(*center.shape[:-1], -1)
+        level = xp.asarray(level).reshape(*center.shape[:-2], 1, -1)
+        rows = [xp.concatenate(pair, axis=-1) for pair in ((center, coef), (level[..., :1], level))]
+        return cls(xp.concatenate(rows, axis=-2), loss)
+
     def linear(self, block: Block) -> jax.Array:
         numbers = self.numbers.astype(block.y.dtype)
         center, params = numbers[:-1, 0], Params(numbers[:-1, 1:], numbers[-1, 1:])
@@ -148,22 +158,17 @@ def new_rows(model: Model, X: Any, y: Any = None, *, offset: Any = None, **optio
         origin = feature_origin(table, schema, placement.dtype)
         table, center = (
             centred_features(table, schema, origin),
-            _arrays(model).asarray(center) - origin,
+            _arrays(coef).asarray(center) - origin,
         )
     return NewRows(data, placement, placement.rows(table, schema), predictor_of(model, center))
 
 
 def predictor_of(model: Model, center: Any) -> Predictor:
-    xp = _arrays(model)
-    center, coef = xp.asarray(center), xp.asarray(model.coef)
-    numbers = xp.concatenate([center[:, None], coef.reshape(len(center), -1)], axis=1)
-    level = xp.asarray(model.level).reshape(1, -1)
-    numbers = xp.concatenate([numbers, xp.concatenate([level[:, :1], level], axis=1)])
-    return Predictor(numbers, model.loss)
+    return Predictor.of(center, model.coef, model.level, model.loss)
 
 
-def _arrays(model: Model) -> Any:
-    return jnp if is_traced(model.coef) else np
+def _arrays(coef: Any) -> Any:
+    return jnp if is_traced(coef) else np
 
 
 def _linear(block: Block, predictor: Predictor) -> jax.Array:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 import jax
@@ -134,11 +135,8 @@ class Groups(Mapping[Any, Model]):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        center = self._gathered(lambda m: m.center)[..., None]
-        coef = self._gathered(lambda m: m.coef).reshape(*center.shape[:2], -1)
-        level = self._gathered(lambda m: m.level).reshape(len(self), 1, -1)
-        numbers = np.block([[center, coef], [level[..., :1], level]])
-        return Predictor(numbers, self._batches[0].models.loss)  # type: ignore[arg-type]
+        center, coef, level = (self._gathered(attrgetter(n)) for n in ("center", "coef", "level"))
+        return Predictor.of(center, coef, level, self._batches[0].models.loss)
 
     def _route(self, X: Any) -> np.ndarray:
         source, keys = _keys(X, list(self._labels.names))

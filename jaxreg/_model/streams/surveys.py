@@ -22,7 +22,7 @@ from ..._data.streams.slots import VALUE, Slot, picked, positions, relaid, slots
 from ..._data.streams.tallies import Tally, empty_tally
 from ..._data.table import Table, on_host, take
 from ..._solvers.problem import CheckedTargets
-from ..inputs import is_flat, named_columns, numbered_schema, too_large
+from ..inputs import is_flat, numbered_schema, refuse_names, too_large, training_frame
 
 Dealer = Callable[[Chunk, Table], Iterable[tuple[Any, np.ndarray]]]
 """Gives each fold that a chunk has rows in, with the positions of those rows in its table."""
@@ -129,15 +129,12 @@ class Survey:
     def _findings(self, chunk: Chunk) -> Findings:
         X, (y, weights, offset) = chunk.X, self.roles.of(chunk)
         named = is_frame(X) or self.missing != "raise"
-        if not is_frame(X) and (self.features is not None or self.categorical is not None):
-            raise TypeError("`features` and `categorical` name columns, so X must be a DataFrame.")
+        refuse_names(X, self.features, self.categorical)
         if named:
             from ..._data.frames.pieces import learn_piece
 
             schema, table, orders, gaps = learn_piece(
-                X
-                if is_frame(X)
-                else named_columns(table_of(X).numbers[0], None, y, weights, offset),
+                training_frame(X, y, weights, offset),
                 y,
                 weights=weights,
                 offset=offset,

@@ -56,7 +56,8 @@ class Sampler:
     def indices(self, first: Any, count: int) -> jax.Array:
         return batches_from(self.key, first, self.n_rows, count, self.batch_size, self.sampling)
 
-    def gather(self, rows: Rows, indices: Any) -> Gathered:
+    def gather(self, rows: Any, indices: Any) -> Gathered:
+        """From anything with a `take`."""
         xp: Any = np if isinstance(indices, np.ndarray) else jnp
         if self.sampling != "shuffle":
             return Gathered(rows.take(indices.ravel()), np.ones(indices.shape, bool))

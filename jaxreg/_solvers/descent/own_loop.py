@@ -111,9 +111,9 @@ class _Drawn(NamedTuple):
 
 
 def _drawn_on_host(sampler: Sampler, step: Any, data: Arrays) -> tuple[Arrays, _Drawn]:
-    indices, n = np.asarray(sampler.indices(step, 1)), sampler.n_rows
-    batch = jax.tree.map(lambda values: values[np.minimum(indices[0], n - 1)], data)
-    return batch, _Drawn(indices < n, 1.0 if data.weights is None else data.weights.mean())
+    gathered: Any = sampler.gather(data, np.asarray(sampler.indices(step, 1)))
+    mean_weight = 1.0 if data.weights is None else data.weights.mean()
+    return gathered.block, _Drawn(gathered.real, mean_weight)
 
 
 @jax.jit(static_argnums=5)

@@ -11,7 +11,7 @@ from ..._core.entry import is_key
 from ..._core.penalties import Penalty, Terms
 from ..._core.pytrees import pytree, static
 from ..problem import Problem
-from ..quadratic.active_set import steepest_slope
+from ..quadratic.active_set import steepest_slope, within_orthant
 from .sources import Source, split, stack
 
 Leaves = tuple[jax.Array, ...]
@@ -107,7 +107,7 @@ class Update:
             )
         moved = theta + stack(change).astype(theta.dtype)
         if penalty is not None and not penalty.smooth:
-            moved = _within_orthant(theta, moved, gradient, penalty.terms)
+            moved = within_orthant(theta, moved, gradient, penalty.terms)
         pairs = zip(jax.tree.leaves(state), leaves, strict=True)
         return moved, tuple(_plain(new).astype(old.dtype) for new, old in pairs), note
 
@@ -145,12 +145,3 @@ class Update:
 def _plain(leaf: Any) -> jax.Array:
     leaf = jnp.asarray(leaf)
     return jax.random.key_data(leaf) if is_key(leaf) else leaf.astype(leaf.dtype)
-
-
-def _within_orthant(
-    theta: jax.Array, moved: jax.Array, gradient: jax.Array, terms: Terms
-) -> jax.Array:
-    """Stop a coefficient at 0 when it would cross, and let it leave only downhill."""
-    side = jnp.sign(jnp.where(theta == 0, -gradient, theta))
-    moved = jnp.where((terms.l1 > 0) & (moved * side <= 0), 0, moved)
-    return jnp.clip(moved, terms.lower, terms.upper)

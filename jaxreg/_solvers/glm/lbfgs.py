@@ -15,7 +15,7 @@ from ..._core.pytrees import pytree, select, static
 from ..._core.rows import Rows, when
 from ..geometry import Geometry
 from ..problem import Goal
-from ..quadratic.active_set import resting, steepest_slope
+from ..quadratic.active_set import resting, steepest_slope, within_orthant
 from ..solver import Run
 from .base import LineSearchSolver
 from .line_search import Limits, Method, Search, begin, is_separated, search, with_overlap
@@ -174,9 +174,7 @@ class _LBFGS:
         if self.smooth:
             return theta
         slope = steepest_slope(at.theta, at.gradient + terms.l2 * at.theta, terms)
-        side = jnp.where(at.theta == 0, -slope, at.theta)
-        theta = jnp.where((terms.l1 > 0) & (theta * jnp.sign(side) <= 0), 0, theta)
-        return jnp.clip(theta, terms.lower, terms.upper)
+        return within_orthant(at.theta, theta, slope, terms)
 
     def _guess(self, at: Point, gradients: jax.Array) -> jax.Array:
         """The inverse Hessian times each gradient, were all rows of the mean curvature."""

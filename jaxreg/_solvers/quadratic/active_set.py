@@ -186,6 +186,13 @@ def steepest_slope(w: jax.Array, gradient: jax.Array, terms: Terms) -> jax.Array
     return jnp.minimum(rising, 0) + jnp.maximum(falling, 0)
 
 
+def within_orthant(theta: jax.Array, moved: jax.Array, slope: jax.Array, terms: Terms) -> jax.Array:
+    """Stop a coefficient at 0 when it would cross, and let it leave only downhill."""
+    side = jnp.sign(jnp.where(theta == 0, -slope, theta))
+    moved = jnp.where((terms.l1 > 0) & (moved * side <= 0), 0, moved)
+    return jnp.clip(moved, terms.lower, terms.upper)
+
+
 def _search(
     system: Gram | Wide, terms: Terms, w: jax.Array, slope: jax.Array, direction: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

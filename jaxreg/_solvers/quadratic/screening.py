@@ -56,12 +56,13 @@ def screen(
         del own  # So that the next round can use its pages.
         found = minimize_each(system, terms, own_start, tol, allowed)
         coef, weighted = _placed(targets, system, chosen, coef, found.coef)
-        steps += max(int(found.steps), 1)  # type: ignore[arg-type]
+        steps += max(int(found.steps), 1)
         urgency, n_moved = jax.device_get(_urgency(problem, linear, times(weighted), coef, tol))
         waiting = (np.delete(urgency, chosen) > 0).sum()
         if steps >= max_steps or (not waiting and (found.converged or not rough)):
-            ending: Any = np.int32(steps), np.bool_(found.converged and not waiting)
-            return _screened(system, linear, chosen), Minimum(coef, *ending)
+            screened = Screened(system.X, jax.device_get(linear).T, chosen)  # type: ignore[arg-type]
+            converged = np.bool_(found.converged and not waiting)
+            return screened, Minimum(coef, np.int32(steps), converged)
     return None
 
 
@@ -119,7 +120,3 @@ def _placed(
 ) -> tuple[jax.Array, jax.Array]:
     """All the coefficients with those found for the chosen, and their fully weighted residual."""
     return coef.at[chosen].set(found), (targets.y - dot(system.X, found)) * targets.roots
-
-
-def _screened(system: Wide, linear: Any, chosen: Any) -> Screened:
-    return Screened(system.X, jax.device_get(linear).T, chosen)

@@ -28,8 +28,8 @@ class _State(NamedTuple):
 
 class Minimum(NamedTuple):
     coef: jax.Array
-    steps: ArrayLike
-    converged: jax.Array
+    steps: Any
+    converged: Any
 
 
 class _Stage(NamedTuple):
@@ -48,7 +48,7 @@ def minimize_each(
         coef, steps, converged = _through(stages, system, terms, start, steps, tol, max_steps)
         return Minimum(coef, steps.max(), converged.all())
     # One program for all stages would take seconds and 400 MB to compile, and few fits need all.
-    coef, converged = start, steps > 0
+    coef, converged = start, np.zeros(len(steps), bool)
     for stage in stages:
         n_free = (~resting(*jax.device_get((coef, terms)))).sum(axis=0)
         if (~converged & (steps < max_steps) & (n_free <= stage.most_free)).any():
