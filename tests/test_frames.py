@@ -165,3 +165,18 @@ def test_a_category_of_one_level_leaves_the_intercept():
 def test_a_model_with_only_an_intercept_is_fitted_and_shown():
     model = jaxreg.fit({"one": ["x"] * 5, "y": [1, 2, 3, 4, 100]}, "y")
     assert repr(model).split()[-2:] == ["intercept", "22"]
+
+
+def test_a_model_with_only_an_intercept_predicts_it():
+    rows = {"one": ["x"] * 5, "y": [1, 2, 3, 4, 100]}
+    model = jaxreg.fit(rows, "y")
+    assert jaxreg.predict(model, {"one": "x"}).tolist() == [22]
+    assert jaxreg.score(model, rows).mse == pytest.approx(np.var(rows["y"]))
+
+
+def test_a_model_with_only_an_intercept_has_the_standard_error_of_a_mean():
+    rows = pd.DataFrame({"one": ["x"] * 5, "y": [1, 2, 3, 4, 100]})
+    model = jaxreg.fit(rows, "y")
+    for X in (rows, jaxreg.stream(rows)):
+        assert_allclose(jaxreg.summarize(model, X).table["stderr"], [rows["y"].sem()])
+        assert_allclose(jaxreg.score(model, X).mse, rows["y"].var(ddof=0))

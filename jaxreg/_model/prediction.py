@@ -110,8 +110,8 @@ class Predictor:
         """From a model's numbers, which may be those of many, stacked."""
         xp: Any = _arrays(coef)
         center = xp.asarray(center)[..., None]
-        coef = xp.asarray(coef).reshape(*center.shape[:-1], -1)
         level = xp.asarray(level).reshape(*center.shape[:-2], 1, -1)
+        coef = xp.asarray(coef).reshape(*center.shape[:-1], level.shape[-1])
         rows = [xp.concatenate(pair, axis=-1) for pair in ((center, coef), (level[..., :1], level))]
         return cls(xp.concatenate(rows, axis=-2), loss)
 

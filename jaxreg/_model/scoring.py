@@ -86,7 +86,7 @@ def _score_stream(model: Model, stream: Stream, roles: Roles, missing: str, unse
     require_one_model(model)
     defaults, p = default_roles(model)._replace(weights=None), len(model.center)
     rows = Matcher(model.schema, model.classes, p, roles, missing, unseen, defaults).rows(stream)
-    predictor, n_outputs = predictor_of(model, model.center), model.coef.size // p
+    predictor, n_outputs = predictor_of(model, model.center), model.level.size
     with FLOAT64.scope():
         found = measure(rows, model.schema, model.loss, Errors(predictor), False, n_outputs)
         return FLOAT64.results(score_of(found.moments, predictor)[0])

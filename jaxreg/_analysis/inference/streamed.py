@@ -43,7 +43,7 @@ def streamed_rows(
     matcher = Matcher(model.schema, model.classes, p, roles, missing, defaults=defaults)
     with FLOAT64.scope():
         rows = matcher.rows(stream, cluster)
-        data, found = measured_data(matcher, rows, model.loss, model.coef.size // p, True)
+        data, found = measured_data(matcher, rows, model.loss, model.level.size, True)
     new = NewRows(data, FLOAT64, data.rows, predictor_of(model, model.center))  # type: ignore[arg-type]
     return new, found.log_weights if found.weighted else None
 

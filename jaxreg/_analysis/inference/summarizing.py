@@ -129,7 +129,7 @@ def _clusters(optimum: Optimum, X: Any, cluster: Any) -> tuple[np.ndarray, int]:
 def _estimates(optimum: Optimum, covariance: Covariance) -> tuple[np.ndarray, ...]:
     """The coefficients and errors of all targets end to end, and each target's covariance."""
     model, basis = optimum.sample.model, optimum.basis
-    slopes = np.asarray(model.coef, float).reshape(len(basis.root), -1)
+    slopes = np.asarray(model.coef, float).reshape(len(basis.root), model.level.size)
     coef = np.vstack([np.ravel(np.asarray(model.intercept, float)), slopes]).T
     coef = coef[1:] - coef[0] if optimum.point.coupled else coef
     shown = np.tile(np.arange(coef.shape[1]) >= 1 - basis.intercept, optimum.n_equations)
