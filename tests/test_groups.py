@@ -99,7 +99,7 @@ def test_many_classes_match_scikit_learn_and_a_group_that_lacks_one_fails():
 
 
 def test_new_sizes_and_counts_do_not_compile_again(compilations):
-    fit_groups(shops([100, 20]), "y", by="shop")
+    fit_groups(shops([100, 20] + [8] * 300), "y", by="shop")  # Some small ones need refining.
     compilations.clear()
     fit_groups(shops([70, 9, 120] * 200), "y", by="shop")
     assert compilations == []
