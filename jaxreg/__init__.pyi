@@ -35,6 +35,9 @@ from ._model.parts.gradients import analytic_gradient as analytic_gradient
 from ._model.parts.gradients import check_gradient as check_gradient
 from ._model.parts.gradients import matmul_gradients as matmul_gradients
 from ._model.parts.gradients import objective as objective
+from ._model.parts.own_loop import TrainState as TrainState
+from ._model.parts.own_loop import init_state as init_state
+from ._model.parts.own_loop import train_step as train_step
 from ._model.parts.scaling import fit_scaler as fit_scaler
 from ._model.parts.scaling import scale as scale
 from ._model.parts.scaling import unscale as unscale
@@ -50,9 +53,6 @@ from ._model.streams.merging import merge as merge
 from ._model.streams.merging import moments as moments
 from ._solvers.coordinate import CoordinateDescent as CoordinateDescent
 from ._solvers.descent import GradientDescent as GradientDescent
-from ._solvers.descent import TrainState as TrainState
-from ._solvers.descent import init_state as init_state
-from ._solvers.descent import train_step as train_step
 from ._solvers.exact import Exact as Exact
 from ._solvers.glm.lbfgs import LBFGS as LBFGS
 from ._solvers.glm.newton import Newton as Newton

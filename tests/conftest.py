@@ -10,6 +10,8 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 # Compiling is nearly all of the suite's time. Set XLA_FLAGS, even to nothing, to optimise as usual.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 settings.register_profile(
     "seeded",

@@ -175,7 +175,8 @@ def test_intervals_and_summaries_agree_with_statsmodels(run, saved):
 
 def test_a_classifier_writes_labels_and_probabilities(run, saved):
     model = replace(jaxreg.load(saved), loss=jaxreg.Logistic(), classes=("low", "=high"))
-    jaxreg.save(replace(model, coef=model.coef / 1e4, level=0 * model.level), "classifier")
+    level = (model.level - FRAME["price"].mean()) / 1e4
+    jaxreg.save(replace(model, coef=model.coef / 1e4, level=level), "classifier")
     linear = (OLS.fit().fittedvalues - FRAME["price"].mean()) / 1e4
     both = table(run("predict", "classifier", HOUSES))
     np.testing.assert_allclose(both["probability[=high]"], 1 / (1 + np.exp(-linear)))

@@ -97,7 +97,8 @@ def test_an_optimizer_matches_optax_and_ones_own_loop(x64):
     state, history = init_state(Params(np.zeros(3), 0.0), solver, key=0), []
     for step in range(45):
         rows = [row for row in jaxreg.batch_indices(0, step, len(Z), 5).tolist() if row < len(Z)]
-        change, moments = update(A[rows].T @ (A[rows] @ theta - t[rows]) / 5, moments)
+        with jax.numpy_dtype_promotion("standard"):  # Which optax needs.
+            change, moments = update(A[rows].T @ (A[rows] @ theta - t[rows]) / 5, moments)
         theta = theta + np.asarray(change)
         state, value = train_step(state, Z, t)
         history.append(value)

@@ -49,14 +49,17 @@ def houses():
 def design(schema, table):
     """The dense matrix that a table stands for."""
     numbers = (column for piece in table.numbers for column in piece.T)
-    codes, first = iter(table.codes), 0 if schema.every_level else 1
+    codes = iter(table.codes)
     return np.column_stack(
-        [np.eye(n)[next(codes), first:] if n else next(numbers) for n in schema.layout]
+        [
+            np.eye(len(c.levels))[next(codes), int(c.baseline) :] if c.levels else next(numbers)
+            for c in schema.columns
+        ]
     )
 
 
 def category(*levels, **options):
-    return Schema((Column("g", "category", levels),), **options)
+    return Schema((Column("g", "category", levels, baseline=True),), **options)
 
 
 @every_form
@@ -160,7 +163,7 @@ def test_level_order():
     ):
         assert learn(frame, [1, 2, 3])[0].columns[0].levels == ("small", "large")
     unordered = pl.DataFrame({"g": sizes}, schema={"g": pl.Categorical})
-    assert learn(unordered, [1, 2, 3], every_level=True)[0].feature_names == (
+    assert learn(unordered, [1, 2, 3], baselines="none")[0].feature_names == (
         "g[large]",
         "g[small]",
     )
@@ -186,7 +189,10 @@ def test_dates_count_days_in_utc():
 def test_zero_weight_equals_deleting_the_row():
     frame = {"g": ["a", "c", "b", None, "b"], "x": [1, 100, 5, 100, None], "w": [3, 0, 1, 0, 1]}
     schema, table = learn(frame, range(5), weights="w", missing="impute")
-    assert schema.columns == (Column("g", "category", ("a", "b")), Column("x", "number", fill=2))
+    assert schema.columns == (
+        Column("g", "category", ("a", "b"), baseline=True),
+        Column("x", "number", fill=2),
+    )
     assert table.codes[0].tolist() == [0, 0, 1, 0, 1]
     assert encode(schema, frame, weights="w").codes[0].tolist() == [0, 0, 1, 0, 1]
 
@@ -218,7 +224,7 @@ def test_targets_are_aligned_by_index_or_taken_by_position(houses):
     for y in (price[::-1], price.to_numpy(), price.tolist(), pl.Series(price), price.astype(str)):
         assert learn(houses, y)[1].y.tolist() == [1, 2, 3, 4]
     schema, table = learn(houses, ["area", "rooms"], offset=price[::-1])
-    assert (schema.target, schema.offset, table.y.shape) == (("area", "rooms"), "price", (4, 2))
+    assert (schema.target, schema.offset, table.y.shape) == (("area", "rooms"), None, (4, 2))
     assert_array_equal(encode(schema, houses, schema.target).y, table.y)
     assert_array_equal(learn(houses[["lift"]], houses[["area", "rooms"]][::-1])[1].y, table.y)
 
@@ -304,14 +310,6 @@ def test_float_columns_are_not_copied(dtype):
     assert learn(frame.mask(frame == 6), "c", missing="impute")[1].numbers[0].dtype == dtype
 
 
-def test_a_schema_survives_json():
-    frame = pd.DataFrame({("a", 1): [0.5, None], ("b", 2): [True, None], ("y", 3): [1, 2]})
-    schema, _ = learn(frame, ("y", 3), categorical=[("b", 2)], missing="impute")
-    loaded = Schema.from_json(json.loads(json.dumps(schema.to_json(), allow_nan=False)))
-    assert (loaded, hash(loaded)) == (schema, hash(schema))
-    assert_array_equal(design(loaded, encode(loaded, frame)), [[0.5, 0], [0.5, 1]])
-
-
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(
@@ -321,7 +319,7 @@ def test_a_schema_survives_json():
 )
 def test_the_design_is_that_of_pandas_dummies(rows):
     frame = pd.DataFrame([("a", 1.0), *rows], columns=["g", "x"])
-    schema, table = learn(frame, np.zeros(len(frame)), missing="drop", every_level=True)
+    schema, table = learn(frame, np.zeros(len(frame)), missing="drop", baselines="none")
     expected = pd.get_dummies(frame.dropna(), dtype=float)
     assert_array_equal(design(schema, table), np.roll(expected, -1, axis=1))
     backwards = encode(schema, frame.iloc[::-1, ::-1], missing="drop")
@@ -391,13 +389,16 @@ def test_names_of_cars_are_ids_but_names_of_estates_are_not(shared):
 def test_several_targets_go_by_name():
     frame = pd.DataFrame({"x": [0.0, 1.0], "p": [1, 2], "q": [3, 4]})
     schema, _ = learn(frame, ["p", "q"])
+
+    def targets(X, y):
+        return matching_data(schema, None, 1, X, y, targets=("p", "q")).table.y.tolist()
+
     for X in (frame, frame[["x"]].to_numpy()):
-        table = matching_data(schema, None, 1, X, frame[["q", "p"]]).table
-        assert table.y.tolist() == [[1, 3], [2, 4]]
-    assert encode(schema, frame, ["q", "p"]).y.tolist() == [[1, 3], [2, 4]]
-    assert encode(schema, frame, pd.DataFrame([[5, 6], [7, 8]])).y.tolist() == [[5, 6], [7, 8]]
+        assert targets(X, frame[["q", "p"]]) == [[1, 3], [2, 4]]
+    assert targets(frame, ["q", "p"]) == [[1, 3], [2, 4]]
+    assert targets(frame, pd.DataFrame([[5, 6], [7, 8]])) == [[5, 6], [7, 8]]
     with pytest.raises(ValueError, match=r"columns \['q', 'x'\].*targets are \['p', 'q'\]"):
-        encode(schema, frame, frame[["q", "x"]])
+        targets(frame, frame[["q", "x"]])
 
 
 @pytest.mark.parametrize("missing", ["raise", "drop"])

@@ -58,7 +58,7 @@ def test_converging_lanes_stop_each_at_its_own_step(x64):
     models = jax.vmap(lambda w: fit(X, y, weights=w, solver=GradientDescent(steps=600)))(weights)
     assert_allclose(models.coef, [least_squares(X, y, w)[0] for w in weights], rtol=1e-7)
     assert models.info.history.shape == (4, 600)
-    assert (np.isfinite(models.info.history).sum(axis=1) == models.info.steps).all()
+    assert np.isfinite(models.info.history).sum(axis=1).tolist() == models.info.steps.tolist()
     assert len(set(models.info.steps.tolist())) > 1
 
 

@@ -153,7 +153,7 @@ def test_nearly_dependent_columns():
     basis = np.linalg.qr(np.vander(expit(LINEAR), 5))[0]
     expected = sm.Logit(LABELS, basis).fit(disp=0).predict()
     np.testing.assert_allclose(
-        jaxreg.predict(fit(powers, LABELS, Logistic()), powers), expected, 1e-5
+        jaxreg.predict(fit(powers, LABELS, Logistic()), powers, offset=0), expected, 1e-5
     )
 
 
@@ -165,9 +165,11 @@ def test_text_labels_probabilities_and_scores():
         shares = peer.predict_proba(Z)
         assert model.classes == tuple(peer.classes_)
         expected = shares[:, 1] if loss == Logistic() else shares
-        np.testing.assert_allclose(jaxreg.predict(model, X), expected, atol=1e-7)
-        np.testing.assert_array_equal(jaxreg.predict(model, X, output="label"), peer.predict(Z))
-        score = jaxreg.score(model, X, y)
+        np.testing.assert_allclose(jaxreg.predict(model, X, offset=0), expected, atol=1e-7)
+        np.testing.assert_array_equal(
+            jaxreg.predict(model, X, offset=0, output="label"), peer.predict(Z)
+        )
+        score = jaxreg.score(model, X, y, offset=0)
         assert score.accuracy == pytest.approx(peer.score(Z, y))
         assert score.deviance == pytest.approx(2 * metrics.log_loss(y, shares))
 

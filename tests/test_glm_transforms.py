@@ -18,7 +18,7 @@ LABELS = (rng.random(80) < expit(LINEAR)) * 1.0
 
 
 def test_each_lane_of_vmap_has_its_own_status(x64):
-    lanes = jnp.array([LABELS, LINEAR > 0, LABELS + 1])
+    lanes = np.array([LABELS, LINEAR > 0, LABELS + 1])
     models = jax.vmap(lambda y: jaxreg.fit(jnp.array(Z), y, loss=jaxreg.Logistic()))(lanes)
     assert models.info.status.tolist() == [
         Status.OK,

@@ -59,7 +59,8 @@ def test_each_group_has_its_own_levels_and_fills():
     assert model.feature_names == alone.feature_names == ("a", "kind[r]")
     assert (model.info.status, model.info.rank) == (0, 3)
     np.testing.assert_allclose(model.coef, alone.coef)
-    np.testing.assert_allclose(model.root @ model.root.T, alone.root @ alone.root.T)
+    roots = model.covariance.root, alone.covariance.root
+    np.testing.assert_allclose(*(root @ root.T for root in roots))
     new = frame.assign(shop=1, kind=kinds)
     expected = predict(alone, new, unseen="average")
     np.testing.assert_allclose(groups.predict(new, unseen="average"), expected)

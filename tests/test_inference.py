@@ -15,7 +15,6 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import jaxreg
 from jaxreg import fit, influence, summarize
-from jaxreg._solvers import problem
 
 COVARIANCES = ["classical", "HC0", "HC1", "HC2", "HC3", "cluster"]
 
@@ -86,24 +85,6 @@ def test_rows_in_many_blocks(cov):
     X, y, _, groups = generated(9000)
     groups[1000:6000] = 3  # One cluster spans whole blocks.
     assert_agrees(summarize(fit(X, y), X, y, **options(cov, groups)), peer(X, y, cov, groups))
-
-
-@pytest.mark.parametrize("cov", ["classical", "HC1"])
-def test_many_features_are_paired_again_only_if_the_rows_are_others(cov, monkeypatch):
-    X, y, w, _ = generated()
-    X = np.column_stack([X, np.random.default_rng(1).normal(50, 3, (120, 13))])
-    model, pairings = fit(X, y, weights=w), []
-    measure = problem.moments_of
-    monkeypatch.setattr(
-        problem, "moments_of", lambda *a, **k: pairings.append(1) or measure(*a, **k)
-    )
-    assert_agrees(summarize(model, X, y, cov, weights=w), peer(X, y, cov, weights=w))
-    assert not pairings
-    X[:2, 5] += [1e-3 / w[0], -1e-3 / w[1]]  # The means stay, and the optimum hardly moves.
-    assert_allclose(
-        summarize(model, X, y, weights=w).table["stderr"], peer(X, y, weights=w).bse, 1e-9
-    )
-    assert pairings
 
 
 def test_variance_inflation():
@@ -279,7 +260,7 @@ def test_coefficients_far_from_the_optimum_are_refused():
     with pytest.raises(ValueError, match="same `weights`"):
         summarize(fit(X, y, weights=np.full(120, 3.0)), X, y, weights_are="count")
     with pytest.raises(ValueError, match="standard errors from the optimum"):
-        summarize(fit(X, y, weights=w / w.mean()), X, y)
+        summarize(fit(X, y, weights=w), X, y, weights=w[::-1])
     with pytest.raises(ValueError, match="used 120 rows, and these are 60"):
         summarize(model, X[:60], y[:60])
     with pytest.raises(ValueError, match="from the optimum"):

@@ -70,7 +70,7 @@ def test_a_frame_with_many_levels_goes_by_name(intercept):
     frame = pd.DataFrame(rng.uniform(1, 2, (300, 4)), range(1000, 1300), ["x", "y", "w", "o"])
     frame["g"] = [f"g{row % 70:02}" for row in range(300)]
     model = fit(frame, "y", weights="w", offset="o", intercept=intercept)
-    design = ones_and(pd.get_dummies(frame[["x", "g"]], drop_first=True, dtype=float))
+    design = ones_and(pd.get_dummies(frame[["x", "g"]], drop_first=intercept, dtype=float))
     design, new = design[:, 1 - intercept :], frame.iloc[:8, ::-1].drop(columns="y")
     found = predict_interval(model, new)
     assert found.index.equals(new.index)

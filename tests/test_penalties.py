@@ -11,6 +11,7 @@ from support import assert_gradient, assert_lowers, regression
 
 import jaxreg
 from jaxreg import CoordinateDescent, ElasticNet, Lasso, Ridge, fit
+from jaxreg._core.entry import usual_modes
 from jaxreg._core.penalties import Terms
 from jaxreg._solvers.quadratic.active_set import minimize_quadratic
 
@@ -114,7 +115,7 @@ def test_quadratics_are_solved_to_optimality(seed, n, likeness, strength):
     gram, linear = A.T @ A, A.T @ rng.normal(size=n)
     l1, l2 = strength * np.abs(linear).max() * rng.random((2, 20)) * (rng.random((2, 20)) < 0.7)
     lower, upper = rng.choice([-np.inf, -0.1, 0, 0.01], 20), rng.choice([np.inf, 0.01, 0.2], 20)
-    with jax.enable_x64(True):
+    with usual_modes(x64=True):
         found = minimize_quadratic(gram, linear, Terms(l1, l2, lower, upper), rng.random(20), 0.0)
         w, _, converged = map(np.asarray, found)
     assert converged
@@ -144,7 +145,7 @@ def test_vmap_over_alpha_in_float32():
 def test_gradients_match_finite_differences(x64):
     def outcome(alpha, X, y):
         model = fit(X, y, penalty=ElasticNet(alpha, 0.9, upper=0.3))
-        return (model.coef * np.arange(1, 7)).sum() + model.intercept
+        return (model.coef * np.arange(1.0, 7)).sum() + model.intercept
 
     assert_gradient(outcome, 0.3, X, y)
 

@@ -16,6 +16,7 @@ from support import least_squares
 
 import jaxreg
 from jaxreg import Huber, Quantile
+from jaxreg._core.entry import in_usual_modes
 from jaxreg._core.losses import as_loss
 
 rng, X, LINEAR = generated()
@@ -180,7 +181,7 @@ def test_a_function_that_falls_for_ever_is_reported_only_on_separated_rows():
 )
 def test_which_way_a_function_falls_for_ever(x64, function, y, down, up):
     y = np.array(y, float)[:, None].repeat(2, axis=1)
-    margin = jax.jit(as_loss(function).margin)(np.ones_like(y) * [-1, 1], y)
+    margin = jax.jit(in_usual_modes(as_loss(function).margin))(np.ones_like(y) * [-1, 1], y)
     np.testing.assert_array_equal(margin > 0, np.c_[down, up])
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._core.messages import listing, warn
 from .._core.status import Status
-from .._model.reporting import ConvergenceWarning, RankWarning, listing, warn
+from .._model.reporting import ConvergenceWarning, RankWarning
 
 _TROUBLES = {
     Status.INVALID_INPUT: "There are no usable rows, so the coefficients are NaN,",

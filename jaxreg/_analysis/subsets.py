@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._core.entry import unmasked
 from .._core.pytrees import is_traced
 from .._data.placement import Placement
 from .._data.schema import Schema, is_frame
@@ -50,7 +51,7 @@ def gapped_numbers(data: Data, X: Any) -> tuple[np.ndarray, ...] | None:
     """The numeric columns as they were before imputation, or None if it changed nothing."""
     if data.schema is None or not data.schema.impute:
         return None
-    X = X if is_frame(X) else np.asarray(X).reshape(len(X), -1)
+    X = X if is_frame(X) else unmasked(X).reshape(len(X), -1)
     schema = leaving_gaps(data.schema)
     table = matching_data(schema, None, data.n_features, X, unseen="average").table
     numbers = (table if data.table.kept is None else take(table, data.table.kept)).numbers

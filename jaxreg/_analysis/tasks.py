@@ -26,7 +26,7 @@ class Task:
 
     @classmethod
     def of(cls, data: Data, job: Job) -> Self:
-        placement = placement_of(data, job.goal, job.solver)
+        placement = placement_of(data, job)
         return cls(data, job, placement, Origin.of(data, job, placement.dtype))
 
     def rows(self, table: Table) -> Rows:
@@ -35,7 +35,7 @@ class Task:
 
     def models(self, stacked: Fitted) -> Model:
         """Many fits on `rows`, as one model whose learned numbers are stacked."""
-        if self.origin.X is not None:
+        if self.origin.moves:
             scaled = self.job.goal.scaling is not None
             stacked = jax.vmap(lambda fitted: self.origin.restore(fitted, scaled))(stacked)
         return model_of(self.placement.results(stacked), self.job, self.data)
@@ -44,4 +44,4 @@ class Task:
 def indexed(models: Model, index: int | None) -> Model:
     """The model with this index applied to each of its learned numbers."""
     learned = {name: getattr(models, name) for name in Fitted.__dataclass_fields__}
-    return replace(models, **jax.tree.map(lambda stacked: stacked[index], learned))
+    return replace(models, **jax.tree.map(lambda stacked: stacked[index].copy(), learned))

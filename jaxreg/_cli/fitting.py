@@ -1,8 +1,6 @@
 """`jaxreg fit`"""
 
 import re
-import unicodedata
-import warnings
 from argparse import Namespace
 from functools import partial
 from typing import Any
@@ -42,7 +40,6 @@ def run(args: Namespace) -> None:
             hint = f"It is the first column, {roles['y']!r}, unless --target names another."
             raise ValueError(f"{error} {hint}") from error
         raise
-    _warn_of_near_twins(model)
     if args.save:  # First, so that nothing that fails later can cost the fit.
         jaxreg.save(model, args.save)
     report = report_of(model, X, table, search)
@@ -115,21 +112,6 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
         "missing": args.missing or missing,
         **{role: names[0] for role, names in terms.items() if names},
     }
-
-
-def _warn_of_near_twins(model: Model) -> None:
-    """Levels such as Bonn and bonn are more often a slip of the hand than two things."""
-    for column in model.schema.columns if model.schema else ():
-        spellings: dict[str, str] = {}
-        for level in (level for level in column.levels if isinstance(level, str)):
-            folded = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
-            if len(folded) > 1 and (twin := spellings.setdefault(folded, level)) != level:
-                warnings.warn(
-                    f"Column {column.name!r} has both {twin!r} and {level!r}, which are fitted as "
-                    f"two levels. If they mean the same, spell them alike.",
-                    stacklevel=1,
-                )
-                break
 
 
 def _panels(model: Model, X: Any, search: Any) -> list[Any]:

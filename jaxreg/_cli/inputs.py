@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._core.messages import listing
 from .._data.files import WORKBOOK_SIGNATURES, read_frame, read_header
 from .._data.streams.listing import File, first_with_rows, list_files
 from .._data.streams.sources import stream
 from .._model.model import Model
-from .._model.reporting import listing
 from .._model.saving import load
 from .settings import given
 

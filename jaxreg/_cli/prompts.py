@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._core.messages import listing
 from .._data.frames.encoding import encode
 from .._data.schema import Column, Schema
 from .._model.display import printable
 from .._model.inputs import numbered_schema
 from .._model.model import Model
-from .._model.reporting import listing
 from .messages import tell
 
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+(\.\d*)?")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._core.messages import listing
 from .._core.status import Status
 from .._model.display import aligned, output_names, printable, spelt, term_names, term_values
 from .._model.model import Model
-from .._model.reporting import listing
 from .._model.scoring import score
 from .inputs import Input
 

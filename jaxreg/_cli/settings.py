@@ -33,11 +33,7 @@ def refuse(args: Namespace, names: str, reason: str) -> None:
 
 def model_settings(args: Namespace, earlier: Model | None) -> dict[str, Any]:
     """The arguments of `fit` or `cross_validate` that do not name columns."""
-    settings: dict[str, Any] = {}
-    if earlier is not None:
-        made = earlier.provenance
-        settings = {"loss": earlier.loss, "penalty": earlier.penalty, "resume": earlier}
-        settings |= {"scaling": made.scaling, "intercept": made.intercept}
+    settings: dict[str, Any] = {} if earlier is None else {"resume": earlier}
     chosen = {"loss": _loss(args), "penalty": _penalty(args), "solver": _solver(args, earlier)}
     chosen |= {"key": args.seed, "intercept": args.intercept}
     settings |= {name: value for name, value in chosen.items() if value is not None}

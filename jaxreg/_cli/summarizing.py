@@ -44,5 +44,7 @@ def _influence_panels(table: Any) -> list[Any]:
 def _as_data(summary: Any) -> dict[str, Any]:
     table = summary.table
     terms = table.rename_axis(["output", "term"][-table.index.nlevels :]).reset_index()
-    public = (field.name for field in fields(summary) if not field.name.startswith("_"))
+    public = (
+        field.name for field in fields(summary) if not field.name.startswith(("_", "identified"))
+    )
     return {name: getattr(summary, name) for name in public} | {"table": terms.to_dict("records")}

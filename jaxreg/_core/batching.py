@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from .checks import require
+from .entry import in_usual_modes
 from .keys import key_words
 from .pytrees import is_traced
 
@@ -25,6 +26,7 @@ _GOLDEN = np.uint32(0x9E3779B9)
 Seed = tuple[jax.Array, jax.Array]
 
 
+@in_usual_modes
 def batch_indices(
     key: Any, step: Any, n: Any, batch_size: int, sampling: str = "shuffle"
 ) -> jax.Array:

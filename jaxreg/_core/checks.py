@@ -1,6 +1,6 @@
 """Checks on settings, which may be numbers or traced values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,3 +15,10 @@ def require(value: Any, condition: Callable[[Any], Any], message: str) -> Any:
     if not np.all(condition(np.asarray(value))):
         raise ValueError(f"{message}, not {value}.")
     return True
+
+
+def is_labelled(values: object) -> bool:
+    """Whether these numbers go by name: a dict, or a Series with an index of its own."""
+    if hasattr(values, "iloc") and np.ndim(values) == 1:  # type: ignore[arg-type]
+        return list(values.index) != list(range(len(values)))  # type: ignore[attr-defined, arg-type]
+    return isinstance(values, Mapping)

@@ -19,14 +19,13 @@ class Layout(NamedTuple):
 
     levels: tuple[int, ...]
     """For each column of the frame, its number of levels, or 0 if it is numeric."""
-    first: int
-    """The first level with a column in the design: 1, or 0 if every level has one."""
+    widths: tuple[int, ...]
+    """Its number of columns in the design. A category with fewer lacks its first level."""
 
     @property
     def is_level(self) -> np.ndarray:
         """Which columns of the design are indicators."""
-        counts = np.array(self.levels)
-        return np.repeat(counts > 0, np.where(counts > 0, counts - self.first, 1))
+        return np.repeat(np.array(self.levels) > 0, self.widths)
 
 
 class Products(NamedTuple):
@@ -37,7 +36,7 @@ class Products(NamedTuple):
     cross: jax.Array
     """XᵀWU"""
     own: jax.Array
-    """UᵀWU"""
+    """The diagonal of UᵀWU, above UᵀW1."""
 
     @property
     def sums(self) -> jax.Array:
@@ -131,7 +130,7 @@ class Coded:
         total = self.numbers.times(coef)
         for column, end in enumerate(np.cumsum(self._widths)):
             own = slice(end - self._widths[column], end)
-            pad = ((self.layout.first, 0), (0, 0))
+            pad = ((self._firsts[column], 0), (0, 0))
             table = jnp.pad(effects[own] * height[own, None], pad) - dot(floor[own], effects[own])
             total += jnp.take(table, self.codes[:, column], axis=0, fill_value=0)
         return total
@@ -167,7 +166,11 @@ class Coded:
 
     @cached_property
     def _widths(self) -> list[int]:
-        return [count - self.layout.first for count in self.layout.levels if count]
+        return [width for count, width in zip(*self.layout, strict=True) if count]
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        return [count - width for count, width in zip(*self.layout, strict=True) if count]
 
     @property
     def _affine(self) -> tuple[jax.Array, jax.Array]:
@@ -180,15 +183,15 @@ class Coded:
     def _slots(self) -> jax.Array:
         """Each code's place among all the indicators, or one past them if it has none."""
         widths = np.array(self._widths, np.int32)
-        own = self.codes - self.layout.first
+        own = self.codes - np.array(self._firsts, np.int32)
         starts = np.cumsum(widths, dtype=np.int32) - widths
         return jnp.where((own >= 0) & (own < widths), own + starts, int(widths.sum()))
 
     def _by_level(self, values: jax.Array) -> jax.Array:
         """The sum of `values` over the rows of each level."""
-        first, counts = self.layout.first, filter(None, self.layout.levels)
-        columns = zip(self.codes.T, counts, strict=True)
-        return jnp.concatenate([jax.ops.segment_sum(values, c, n)[first:] for c, n in columns])
+        columns = zip(self.codes.T, self._firsts, self._widths, strict=True)
+        sums = (jax.ops.segment_sum(values, c, first + n)[first:] for c, first, n in columns)
+        return jnp.concatenate(list(sums))
 
     def _levels_times(self, G: jax.Array) -> jax.Array:
         height, floor = self._affine

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -38,13 +38,43 @@ def x64_is_on() -> bool:
     return jax.dtypes.canonicalize_dtype(float) == np.float64
 
 
-def precision_of(dtype: Any) -> AbstractContextManager:
-    """Lets this thread compute in `dtype`, with no change to any global setting."""
-    return jax.enable_x64(True) if dtype == np.float64 else nullcontext()
+def usual_modes(x64: bool = False) -> ExitStack:
+    """A context in which this thread has JAX's default modes, and float64 too if `x64`.
+
+    The strict modes are for finding slips in the user's own code. This package broadcasts, marks
+    failures with NaN and reads statuses on the host, all on purpose. No global setting changes.
+    """
+    stack = ExitStack()
+    stack.enter_context(jax.numpy_rank_promotion("allow"))
+    stack.enter_context(jax.numpy_dtype_promotion("standard"))
+    stack.enter_context(jax.debug_nans(False))
+    stack.enter_context(jax.debug_infs(False))
+    stack.enter_context(jax.transfer_guard("allow"))
+    if x64:
+        stack.enter_context(jax.enable_x64(True))
+    return stack
+
+
+def in_usual_modes(function: Callable[P, T]) -> Callable[P, T]:
+    """For each public function, and for derivative rules, which JAX may run after that."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with usual_modes():
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def eagerly(dtype: Any) -> ExitStack:
+    """A context that computes concrete data now and in `dtype`, even inside a user's jit."""
+    stack = usual_modes(x64=dtype == np.float64)
+    stack.enter_context(jax.core.eval_context())
+    return stack
 
 
 def to_numpy(tree: T) -> T:
-    """Arrays of the user's own: a float64 JAX array is unreliable outside `precision_of`."""
+    """Arrays of the user's own: a float64 JAX array is unreliable outside `eagerly`."""
     return jax.tree.map(lambda a: a if is_key(a) else np.array(a)[()], tree)
 
 
@@ -63,6 +93,7 @@ def follows_the_data(function: Callable[P, T]) -> Callable[P, T]:
     """
 
     @functools.wraps(function)
+    @in_usual_modes
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         given = [_as_array(value) for value in (*args, *kwargs.values())]
         leaves = jax.tree.leaves(given)
@@ -76,7 +107,7 @@ def follows_the_data(function: Callable[P, T]) -> Callable[P, T]:
         named = dict(zip(kwargs, given[len(args) :], strict=True))
         if not on_host:
             return function(*given[: len(args)], **named)
-        with jax.core.eval_context(), precision_of(dtype):
+        with eagerly(dtype):
             result = function(*given[: len(args)], **named)
             return result if isinstance(result, np.ndarray) else to_numpy(result)
 
@@ -91,9 +122,18 @@ def stays_on_host(data: tuple, *others: Any) -> bool:
     return all(isinstance(a, np.ndarray | None) for a in data) and not is_traced(others)
 
 
+def unmasked(values: Any) -> np.ndarray:
+    """A plain array, with NaN for whatever was masked."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    return values.astype(
+        object if values.dtype.kind in "OU" else np.result_type(values.dtype, np.float32)
+    ).filled(np.nan)
+
+
 def _as_array(value: Any) -> Any:
     is_foreign = hasattr(value, "__array__") and not isinstance(value, jax.Array)
-    return np.asarray(value) if is_foreign or isinstance(value, list) else value
+    return unmasked(value) if is_foreign or isinstance(value, list) else value
 
 
 def _is_data(value: Any) -> bool:

@@ -3,12 +3,16 @@
 import jax
 import jax.numpy as jnp
 
-from .entry import on_cpu
+from .entry import in_usual_modes, on_cpu
 from .linalg import as_stored, dot
 from .pytrees import pytree
 
 _PANEL = 128
 """Columns in a panel of a symmetric product. Narrower ones lose more speed than they save work."""
+
+
+_MANY = 32
+"""Beyond this many targets, their products with each other would cost more than all else."""
 
 
 @pytree
@@ -49,18 +53,29 @@ def _by_few(A: jax.Array, B: jax.Array) -> jax.Array:
     return jnp.stack([(A.T * row[:, None]).sum(axis=0) for row in B], axis=1)
 
 
+def _own(rows: jax.Array) -> jax.Array:
+    """Each row's product with itself, above its product with the last row."""
+    if len(rows) > _MANY:
+        return jnp.stack([(rows**2).sum(axis=1), dot(rows, rows[-1])])
+    return _diagonal_and_last(_by_few(rows, rows))
+
+
+def _diagonal_and_last(square: jax.Array) -> jax.Array:
+    return jnp.stack([jnp.diag(square), square[-1]])
+
+
 def _rides_along(panel: jax.Array, extra: jax.Array) -> bool:
     """Whether more rows cost a CPU less in the panel's own product, which pads it to whole
     vectors, than in products of their own."""
     spare = -len(panel) % (64 // panel.dtype.itemsize)
-    return on_cpu() and (len(extra) <= spare or len(extra) > 2)
+    return on_cpu() and (len(extra) <= spare or 2 < len(extra) <= _MANY)
 
 
 @jax.custom_jvp
 def weighted_products(
     X: jax.Array, weights: jax.Array, Y: jax.Array
 ) -> tuple[Symmetric, jax.Array, jax.Array]:
-    """XᵀWX, XᵀWY and YᵀWY, for weights of at least 0."""
+    """XᵀWX, XᵀWY, and the diagonal and last row of YᵀWY, for weights of at least 0."""
     # Weighting both sides by the root needs one copy of the rows and not two. A CPU multiplies
     # that copy fastest if it is stored transposed.
     roots = jnp.sqrt(weights)[:, None]
@@ -69,7 +84,7 @@ def weighted_products(
         if on_cpu():
             panels, extra = jax.tree.map(as_stored, (panels, extra))
         cross = jnp.concatenate([_by_few(panel, extra) for panel in panels])
-        return _triangle(panels, panels), cross, _by_few(extra, extra)
+        return _triangle(panels, panels), cross, _own(extra)
     last = len(panels[-1])
     room = jnp.pad(panels[-1], ((0, len(extra)), (0, 0)))
     panels[-1] = jax.lax.dynamic_update_slice_in_dim(room, extra, last, 0)
@@ -77,10 +92,11 @@ def weighted_products(
     *upper, (corner,) = _triangle(panels, panels).panels
     gram = [*((*row[:-1], row[-1][:, :last]) for row in upper), (corner[:last, :last],)]
     cross = jnp.concatenate([*(row[-1][:, last:] for row in upper), corner[:last, last:]])
-    return Symmetric(tuple(gram)), cross, corner[last:, last:]
+    return Symmetric(tuple(gram)), cross, _diagonal_and_last(corner[last:, last:])
 
 
 @weighted_products.defjvp
+@in_usual_modes
 def _weighted_products_jvp(primals: tuple, tangents: tuple) -> tuple:
     """Differentiate the plain formula: the root has no derivative at a weight of 0."""
 
@@ -88,6 +104,7 @@ def _weighted_products_jvp(primals: tuple, tangents: tuple) -> tuple:
         left = [panel.T for panel in _in_panels(X * weights[:, None])]
         right = [panel.T for panel in _in_panels(X)]
         weighted = Y * weights[:, None]
-        return _triangle(left, right), dot(X.T, weighted), dot(Y.T, weighted)
+        own = jnp.stack([(Y * weighted).sum(axis=0), dot(Y[:, -1], weighted)])
+        return _triangle(left, right), dot(X.T, weighted), own
 
     return jax.jvp(plain, primals, tangents)

@@ -17,9 +17,10 @@ def key_words(key: Any) -> Any:
     """
     if is_key(key):
         key = jax.random.key_data(key)
-        key = key[:2] if key.ndim == 1 else key
     xp: Any = jnp if is_traced(key) else np
     words = xp.asarray(key)
+    if words.shape == (4,) and words.dtype == np.uint32:  # The rbg kinds have two more.
+        words = words[:2]
     if words.dtype.kind not in "iu" or words.shape not in ((), (2,)):
         raise ValueError(
             f"key must be one JAX key or an integer seed from 0 to 2**32 - 1, not {key!r}. "

@@ -55,6 +55,16 @@ def inverse_transposed(lower: jax.Array) -> jax.Array:
     return solve(identity).T
 
 
+def with_floor(matrix: jax.Array) -> jax.Array:
+    """The matrix above a diagonal that is far smaller than its rounding error, for QR or an SVD.
+
+    What is left of equal columns shrinks at each reflection. XLA flushes subnormal numbers to 0,
+    and LAPACK would then divide by that.
+    """
+    floor = epsilon(matrix) ** 2 * jnp.abs(matrix).max(initial=0)
+    return jnp.vstack([matrix, floor * jnp.eye(matrix.shape[1], dtype=matrix.dtype)])
+
+
 def epsilon(like: jax.Array) -> float:
     """The spacing of this array's dtype at 1."""
     return float(jnp.finfo(like.dtype).eps)

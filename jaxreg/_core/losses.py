@@ -10,11 +10,13 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import xlogy
 from jax.typing import ArrayLike
 
 from .checks import require
 from .pytrees import pytree, static
+from .user_code import UserCode, digest_of
 
 
 class Loss:
@@ -66,6 +68,10 @@ class Loss:
 
     def rescaled(self, scale: jax.Array) -> Self:
         """The loss with the same optimum when y is divided by `scale`."""
+        return self
+
+    def refreshed(self) -> Self:
+        """The loss as it is now, if it is made of a function that may read variables."""
         return self
 
     def in_range(self) -> ArrayLike:
@@ -132,7 +138,10 @@ class Quantile(Loss):
 class Logistic(Loss):
     """Log loss for two classes. y is two labels, or proportions from 0 to 1."""
 
-    domain = "two class labels, or from 0 to 1"
+    domain = (
+        "two class labels, or from 0 to 1 (for counts of successes, their share of the trials, "
+        "with the trials as weights)"
+    )
     classifies = True
     is_likelihood = True
     separates = True
@@ -298,9 +307,21 @@ def _growth(rate: jax.Array, x: jax.Array) -> jax.Array:
 class CustomLoss(Loss):
     """A user's `function(linear_prediction, y)`, differentiated automatically."""
 
-    function: Callable[[jax.Array, jax.Array], jax.Array] = static()
+    user: UserCode = static()
     convex = False
     separates = True
+
+    @property
+    def function(self) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        return self.user.code
+
+    def refreshed(self) -> Self:
+        def with_slope(linear: jax.Array, y: jax.Array) -> tuple:
+            return jax.jvp(lambda at: self.function(at, y), (linear,), (linear,))
+
+        with jax.enable_x64(True):  # So that the last digits of a setting count.
+            digest = digest_of(with_slope, *[np.ones(2)] * 2)
+        return replace(self, user=UserCode(self.function, digest))
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         # One target at a time, so that the function always sees two vectors.
@@ -331,10 +352,10 @@ SQUARED = Squared()
 
 def as_loss(loss: object) -> Loss:
     if isinstance(loss, Loss):
-        return loss
+        return loss.refreshed()
     if isinstance(loss, type) or not callable(loss):
         raise TypeError(
             f"loss must be an instance such as jaxreg.Squared(), or a function "
             f"f(linear_prediction, y), not {loss!r}."
         )
-    return CustomLoss(loss)
+    return CustomLoss(UserCode(loss)).refreshed()

@@ -1,5 +1,6 @@
 """Penalties and bounds on the coefficients. The intercept is never penalised."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -8,8 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .checks import require
+from .checks import is_labelled, require
+from .entry import unmasked
 from .pytrees import is_traced, pytree
+
+_BY_FEATURE = {"factors": 1.0, "lower": -np.inf, "upper": np.inf}
+"""The settings that may differ between coefficients, with their defaults."""
 
 
 class Terms(NamedTuple):
@@ -34,8 +39,8 @@ class Terms(NamedTuple):
 class Penalty:
     """`alpha · Σ factor·(l1_ratio·|w| + (1 - l1_ratio)·w²/2)` on the scaled features' coefficients.
 
-    `factors`, `lower` and `upper` are each one number or one for each coefficient. The bounds are
-    in the features' original units.
+    `factors`, `lower` and `upper` are each one number, one for each coefficient, or a dict or
+    Series by the name of a column or coefficient. The bounds are in the features' original units.
     """
 
     alpha: ArrayLike = 1.0
@@ -54,17 +59,21 @@ class Penalty:
         """Whether plain gradients reach the optimum: no L1 part, and no bounds."""
         return not self.has_l1 and self.lower is None and self.upper is None
 
-    def with_arrays(self) -> Self:
-        """With an array for each list, whose every item would be an argument of a kernel."""
-        given = {name: getattr(self, name) for name in ("factors", "lower", "upper")}
-        return replace(self, **{name: _array(v) for name, v in given.items() if v is not None})
+    def with_arrays(self, in_order: Callable[[Any, str, float], Any]) -> Self:
+        """With an array for each list, whose every item would be an argument of a kernel.
+
+        Labelled numbers become `in_order(values, setting, default)`.
+        """
+        arrays = {
+            name: _array(in_order(values, name, default) if is_labelled(values) else values)
+            for name, default in _BY_FEATURE.items()
+            if (values := getattr(self, name)) is not None
+        }
+        return replace(self, **arrays)
 
     def terms(self, like: jax.Array) -> Terms:
         """The terms for `(p, k)` coefficients."""
-        factors, lower, upper = (
-            self._by_feature(name, default, like)
-            for name, default in (("factors", 1), ("lower", -np.inf), ("upper", np.inf))
-        )
+        factors, lower, upper = (self._by_feature(*pair, like) for pair in _BY_FEATURE.items())
         strength = jnp.asarray(self.alpha, like.dtype) * factors
         share = jnp.asarray(self.l1_share, like.dtype)
         return Terms(strength * share, strength * (1 - share), lower, upper)
@@ -97,7 +106,7 @@ def _is_strength(value: Any) -> Any:
 
 
 def _array(values: Any) -> Any:
-    return jnp.asarray(values) if is_traced(values) else np.asarray(values, float)
+    return jnp.asarray(values) if is_traced(values) else np.asarray(unmasked(values), float)
 
 
 @pytree

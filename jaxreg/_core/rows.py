@@ -13,7 +13,7 @@ from jax import lax
 
 from .block import Block
 from .design import Design, Numbers
-from .entry import on_cpu
+from .entry import in_usual_modes, on_cpu
 from .linalg import as_stored
 from .pytrees import is_traced, pytree, static
 
@@ -270,6 +270,7 @@ def _in_tiles(
 
 
 @_in_tiles.defjvp
+@in_usual_modes
 def _in_tiles_jvp(
     kernel: Callable[..., T], by: Reduction | None, size: int, primals: tuple, tangents: tuple
 ) -> tuple[T, T]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from .block import Block
 from .design import Coded
-from .pytrees import pytree
+from .pytrees import pytree, static
 from .rows import MAX, Rows
 from .statistics import Moments, moments_of
 
@@ -25,13 +25,15 @@ class Scaler:
     shift: jax.Array
     remainder: jax.Array
     scale: jax.Array
+    names: tuple[str, ...] | None = static(default=None)
+    """Of the columns, if they were a frame's."""
 
     @property
     def center(self) -> jax.Array:
         return self.shift + self.remainder
 
     def __getitem__(self, columns: int | slice) -> Self:
-        return jax.tree.map(lambda values: values[columns], self)
+        return jax.tree.map(lambda values: values[columns], replace(self, names=None))
 
     def apply(self, X: jax.Array) -> jax.Array:
         return (X - self.shift - self.remainder) / self.scale

@@ -29,7 +29,7 @@ class Moments:
     spread: jax.Array
     """The population standard deviations."""
     correlation: jax.Array | None
-    """None where the columns are too many to pair."""
+    """`(p, p + k)`: of each feature with every column. None if they are too many to pair."""
 
     @property
     def varies(self) -> jax.Array:
@@ -43,10 +43,14 @@ class Moments:
         return ((abs(self.remainder) < np.inf) & (self.spread < np.inf)).all() & weighty
 
     def products(self, offset: jax.Array, factor: jax.Array) -> jax.Array:
-        """The mean of z·zᵀ, for z = (x - mean + offset) * factor."""
+        """The mean of each feature's z times each column's. z = (x - mean + offset) * factor."""
         assert self.correlation is not None
-        spread, mean = self.spread * factor, offset * factor
-        return self.correlation * jnp.outer(spread, spread) + jnp.outer(mean, mean)
+        p = len(self.correlation)
+        return self.correlation * _paired(self.spread * factor, p) + _paired(offset * factor, p)
+
+
+def _paired(values: jax.Array, n_features: int) -> jax.Array:
+    return jnp.outer(values[:n_features], values)
 
 
 @jax.jit
@@ -63,7 +67,8 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
     spread = hypot(*parts)
     correlation = None
     if a.correlation is not None and b.correlation is not None:
-        in_a, in_b, between = (jnp.outer(s, s) for s in ratio(jnp.stack(parts), spread))
+        p = len(a.correlation)
+        in_a, in_b, between = (_paired(share, p) for share in ratio(jnp.stack(parts), spread))
         correlation = in_a * a.correlation + in_b * b.correlation + between
     return Moments(weight, a.count + b.count, shift, remainder, spread, correlation)
 
@@ -176,25 +181,24 @@ def _squares(block: Block, view: Callable[[Block], Block], origin: _Origin) -> _
 @jax.jit
 def _finish(sums: _Sums, origin: _Origin) -> tuple[Moments, jax.Array]:
     """The moments, and whether the origin was near enough to the means to keep their digits."""
-    covariance = None
+    products = correlation = None
     if sums.products is not None:
         gram, cross, own = sums.products
-        products = jnp.block([[gram.matrix(), cross], [cross.T, own]])
-        weight = products[-1, -1]
-        mean = ratio(products[-1, :-1], weight)
-        covariance = ratio(products[:-1, :-1], weight) - jnp.outer(mean, mean)
-        variance = jnp.diag(covariance)
+        products = jnp.hstack([gram.matrix(), cross[:, :-1]])
+        weight, first = own[1, -1], jnp.concatenate([cross[:, -1], own[1, :-1]])
+        second = jnp.concatenate([jnp.diag(products), own[0, :-1]])
     else:
         assert sums.diagonal is not None
         weight, first, second = sums.diagonal
-        mean = ratio(first, weight)
-        variance = ratio(second, weight) - mean**2
+    mean = ratio(first, weight)
+    variance = ratio(second, weight) - mean**2
     # Indicators are summed as counts and centred afterwards, which leaves rounding error.
     floor = np.zeros(len(mean), mean.dtype)
     floor[list(origin.levels)] = 64 * epsilon(mean)
     spread = root(jnp.where(variance <= floor, 0, variance))
-    inverse = ratio(1, spread)
-    correlation = None if covariance is None else covariance * jnp.outer(inverse, inverse)
+    if products is not None:
+        p = len(products)
+        correlation = (ratio(products, weight) - _paired(mean, p)) * _paired(ratio(1, spread), p)
     unit = origin.unit
     moments = Moments(weight, sums.rows, origin.shift, mean * unit, spread * unit, correlation)
     centred = (jnp.abs(mean) <= 2 * spread + 16 * epsilon(mean)).all()

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.entry import unmasked
 from .._core.pytrees import is_traced
+from .schema import Label, declared_order, plain
 from .table import Table
 
 
@@ -33,7 +35,7 @@ def _converted(values: Any, name: str) -> Any:
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is sparse; pass a dense array, or categories in a DataFrame.")
     if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(np.float64), np.nan)
+        return unmasked(values)
     if isinstance(values, list | tuple) and values and is_traced(values[0]):
         return jnp.asarray(values)
     try:
@@ -53,13 +55,27 @@ def table_of(X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> 
     n = len(X)
     if weights is not None or offset is not None:
         shared_index(y, weights, offset)
+    targets = _names_of(y)
+    if (
+        isinstance(targets, tuple)
+        and hasattr(offset, "columns")
+        and set(offset.columns) == set(y.columns)
+    ):
+        offset = offset[list(y.columns)]
     return Table(
         n,
         (X,),
         y=None if y is None else by_row(as_array(y, "y", text=True), "y", n, 2),
         weights=None if weights is None else by_row(as_array(weights, "weights"), "weights", n, 1),
         offset=None if offset is None else by_row(as_array(offset, "offset"), "offset", n, 2),
+        targets=targets,
+        class_order=declared_order(y),
     )
+
+
+def _names_of(y: Any) -> Label:
+    name = plain(list(y.columns) if hasattr(y, "columns") else getattr(y, "name", None))
+    return None if name == "" else name
 
 
 def shared_index(y: Any = None, weights: Any = None, offset: Any = None, **more: Any) -> Any:

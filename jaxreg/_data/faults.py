@@ -21,10 +21,8 @@ def find_fault(table: Table, schema: Schema | None, loss: Loss | None) -> ValueE
         place = f"row {table.row_name(row)}" + (f", column {names[column]!r}" if names else "")
         if not np.isnan(value):
             return ValueError(f"{name} has {value} in {place}; correct or remove that row.")
-        options = 'missing="drop" or missing="impute"' if name == "X" else 'missing="drop"'
-        return ValueError(
-            f"{name} has a missing value (NaN) in {place}; fill it in, or fit with {options}."
-        )
+        remedy = gap_remedy(name, table.y is not None)
+        return ValueError(f"{name} has a missing value (NaN) in {place}; {remedy}.")
     if table.weights is not None:
         if cell := _first(table.weights, lambda chunk: chunk < 0):
             name = table.row_name(cell[0])
@@ -41,6 +39,12 @@ def find_fault(table: Table, schema: Schema | None, loss: Loss | None) -> ValueE
     return None
 
 
+def gap_remedy(argument: str, has_y: bool) -> str:
+    """What to do about a missing value. Rows with no y are predicted, and so never dropped."""
+    options = ['pass missing="drop"'] * has_y + ['fit with missing="impute"'] * (argument == "X")
+    return ", or ".join(["fill it in", *options])
+
+
 def _parts(table: Table, schema: Schema | None) -> Iterator[tuple[str, Any, Any]]:
     """Each numeric array, with the argument that it came from and the names of its columns."""
     width = sum(piece.shape[1] for piece in table.numbers)
@@ -50,7 +54,7 @@ def _parts(table: Table, schema: Schema | None) -> Iterator[tuple[str, Any, Any]
         names = names[piece.shape[1] :]
     for name in ("y", "weights", "offset"):
         if (values := getattr(table, name)) is not None:
-            label = schema and getattr(schema, "target" if name == "y" else name)
+            label = table.targets if name == "y" else schema and getattr(schema, name)
             labels = label if isinstance(label, tuple) else None if label is None else [label]
             yield name, labels or (range(values.shape[1]) if values.ndim == 2 else None), values
 

@@ -1,18 +1,29 @@
 """Class labels become class numbers."""
 
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._core.losses import Logistic, Loss, Multinomial
+from .._core.messages import warn
 from .._core.pytrees import is_traced
-from .schema import Label, plain
+from .schema import Label, Schema, plain
 from .table import Table
 
 
 def learn_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:
-    """The sorted labels that y holds, or None if the loss does not classify."""
+    """The labels that y holds, in their declared or else sorted order, if the loss classifies."""
+    classes = _sorted_classes(table, loss)
+    places = {key: i for i, label in enumerate(table.class_order) for key in (label, str(label))}
+    if classes is None or not places.keys() >= set(classes):
+        return classes
+    return tuple(sorted(classes, key=places.__getitem__))
+
+
+def _sorted_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:
     y: Any = table.y
     if isinstance(loss, Multinomial) and loss.n_classes is not None and y.dtype.kind in "fiu":
         return tuple(range(loss.n_classes))
@@ -33,6 +44,29 @@ def learn_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:
         return (0, 1)  # The rows outside 0 to 1 are then refused by number.
     _check_count(classes, loss, whole)
     return classes
+
+
+def warn_of_twins(schema: Schema | None, classes: tuple[Label, ...] | None) -> None:
+    for column in schema.columns if schema else ():
+        warn_of_twin_labels(f"Column {column.name!r}", column.levels)
+    warn_of_twin_labels("y", classes or ())
+
+
+def warn_of_twin_labels(what: str, labels: Iterable[Label]) -> None:
+    """Labels such as Bonn and bonn are more often a slip of the hand than two things."""
+    spellings: dict[str, str] = {}
+    for label in (label for label in labels if isinstance(label, str)):
+        words = unicodedata.normalize("NFKC", label).split()
+        trimmed = " ".join(words).rstrip(".")
+        key = trimmed.casefold() if len(trimmed) > 1 else trimmed  # a and A may well differ.
+        if (twin := spellings.setdefault(key, label)) != label:
+            return warn(
+                UserWarning(
+                    f"{what} has both {twin!r} and {label!r}, which are fitted as two levels. If "
+                    f"they mean the same, spell them alike."
+                )
+            )
+    return None
 
 
 def _distinct(y: np.ndarray) -> list[Any]:

@@ -1,13 +1,16 @@
 """Where float64 is not to be had, concrete data is centred on the host before it is narrowed."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from .._core.pytrees import is_traced
 from .placement import layout_of
 from .schema import Schema
-from .table import Table
+from .table import Table, heaviest_of
 
 
 def would_narrow(values: Any, dtype: np.dtype) -> bool:
@@ -50,3 +53,22 @@ def feature_origin(table: Table, schema: Schema | None, dtype: np.dtype) -> np.n
     origin = np.zeros(len(layout.is_level), dtype)
     origin[~layout.is_level] = numeric
     return origin
+
+
+def weight_unit(weights: Any, dtype: np.dtype) -> Any:
+    """A power of two to divide the weights by, so that float32 neither flushes nor overflows their
+    products. None where they can stay as they are."""
+    if weights is None or not weights.size or dtype.itemsize == 8 or weights.dtype.kind != "f":
+        return None
+    heaviest = heaviest_of(weights)
+    if is_traced(heaviest):
+        return jnp.ldexp(jnp.ones_like(heaviest), jnp.frexp(heaviest)[1] - 1)
+    is_extreme = 0 < heaviest < 1e-9 or 1e9 < heaviest < math.inf
+    return 2.0 ** math.floor(math.log2(heaviest)) if is_extreme else None
+
+
+def with_weights_over(table: Table, unit: Any) -> Table:
+    if unit is None:
+        return table
+    weights: Any = table.weights
+    return replace(table, weights=(weights if is_traced(unit) else np.asarray(weights)) / unit)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.design import Layout
-from .._core.entry import float_type, has_float64, on_cpu, precision_of, to_numpy, x64_is_on
+from .._core.entry import eagerly, float_type, has_float64, on_cpu, to_numpy, x64_is_on
 from .._core.pytrees import is_traced
 from .._core.rows import ArrayRows, Rows
 from .._core.shards import ShardedRows, row_split
@@ -33,10 +33,7 @@ class Placement:
 
     def scope(self) -> ExitStack:
         """The context to compute in. Concrete data is computed now, even inside a user's jit."""
-        stack = ExitStack()
-        if self.kind != "traced":
-            stack.enter_context(jax.core.eval_context())
-            stack.enter_context(precision_of(self.dtype))
+        stack = ExitStack() if self.kind == "traced" else eagerly(self.dtype)
         if self.mesh is not None and self.kind == "traced":
             stack.enter_context(jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh))
         elif self.mesh is not None:
@@ -87,7 +84,7 @@ class Placement:
 def layout_of(schema: Schema | None) -> Layout | None:
     if schema is None or not any(schema.layout):
         return None
-    return Layout(schema.layout, 0 if schema.every_level else 1)
+    return Layout(schema.layout, tuple(column.width for column in schema.columns))
 
 
 def place(table: Table, *others: Any, also: tuple = ()) -> Placement:

@@ -3,8 +3,9 @@
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +14,9 @@ Label: TypeAlias = "str | int | float | bool | tuple[Label, ...] | None"
 Kind: TypeAlias = Literal["number", "date", "category"]
 Order: TypeAlias = tuple[Label, ...] | None
 """For a declared category, the order of its levels, or () to sort them. None for other columns."""
+
+Baselines: TypeAlias = Literal["all", "later", "none"]
+"""Which categories leave out their first level: all, all but the first category, or none."""
 
 MAX_WIDTH = 5_000
 """The most design columns that the categories of a frame may expand to, all together."""
@@ -36,6 +40,15 @@ class Column:
     """A category's levels in the order of their codes. A last `None` stands for missing text."""
     fill: float | None = None
     """The training mean that stands in for a missing number under `missing="impute"`."""
+    baseline: bool = False
+    """Whether the first level has no coefficient, as the others are measured against it."""
+    zone: str | None = None
+    """The time zone that the dates had in training, if any."""
+
+    @property
+    def width(self) -> int:
+        """Its number of coefficients."""
+        return len(self.levels) - self.baseline if self.kind == "category" else 1
 
     @property
     def level_names(self) -> list[str]:
@@ -54,11 +67,9 @@ class Schema:
     """The columns in use, in the training frame's order, and how they become a design."""
 
     columns: tuple[Column, ...]
-    every_level: bool = False
-    """Whether a category's first level has a coefficient too, as in a penalised fit."""
     impute: bool = False
     target: Label = None
-    """The name that y had in training, if any: a tuple of names for several targets."""
+    """The column that was named as y, if any: a tuple for several targets. Likewise the rest."""
     offset: Label = None
     weights: Label = None
 
@@ -66,13 +77,14 @@ class Schema:
     def feature_names(self) -> tuple[str, ...]:
         """One name for each coefficient.
 
-        >>> Schema((Column("age", "number"), Column("sex", "category", ("f", "m")))).feature_names
+        >>> sex = Column("sex", "category", ("f", "m"), baseline=True)
+        >>> Schema((Column("age", "number"), sex)).feature_names
         ('age', 'sex[m]')
         """
         names: list[str] = []
         for column in self.columns:
             if column.kind == "category":
-                names += column.level_names[0 if self.every_level else 1 :]
+                names += column.level_names[column.baseline :]
             else:
                 names.append(str(column.name))
         return tuple(names)
@@ -82,19 +94,41 @@ class Schema:
         """For each column, its number of levels, or 0 for a number or a date."""
         return tuple(len(column.levels) for column in self.columns)
 
-    def to_json(self) -> dict[str, Any]:
-        """The schema as plain data for `json.dumps`."""
-        return asdict(self)
+    @cached_property
+    def slices(self) -> tuple[slice, ...]:
+        """For each column, where its coefficients are."""
+        ends = accumulate(column.width for column in self.columns)
+        return tuple(slice(end - c.width, end) for c, end in zip(self.columns, ends, strict=True))
 
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        """The inverse of `to_json`, before or after a trip through JSON text."""
-        columns = tuple(
-            Column(plain(c["name"]), c["kind"], tuple(map(plain, c["levels"])), c["fill"])
-            for c in saved["columns"]
-        )
-        names = (plain(saved[role]) for role in ("target", "offset", "weights"))
-        return cls(columns, saved["every_level"], saved["impute"], *names)
+    def in_order(self, labelled: Any, setting: str, default: float) -> list[Any]:
+        """One value for each coefficient, from those by the name of a column or a coefficient."""
+        places = {name: slice(i, i + 1) for i, name in enumerate(self.feature_names)}
+        columns = {str(c.name): own for c, own in zip(self.columns, self.slices, strict=True)}
+        values = [default] * len(self.feature_names)
+        given = {str(name): value for name, value in labelled.items()}
+        if len(given) < len(labelled):
+            raise ValueError(f"{setting} has a name twice; give each once.")
+        # Columns come first, so that a level may differ from the rest of its own.
+        for name in sorted(given, key=lambda name: name not in columns):
+            if (own := columns.get(name) or places.get(name)) is None:
+                raise ValueError(
+                    f"{setting} names {name!r}, which is no feature. They are "
+                    f"{list(self.feature_names[:20])}; to go by position, pass a list."
+                )
+            values[own] = [given[name]] * (own.stop - own.start)
+        return values
+
+    def with_baselines(self, baselines: Baselines) -> Self:
+        categories = [column for column in self.columns if column.kind == "category"]
+        chosen = {"all": categories, "later": categories[1:], "none": []}[baselines]
+        names = {column.name for column in chosen}
+        columns = (replace(c, baseline=c.name in names) for c in self.columns)
+        return replace(self, columns=tuple(columns))
+
+
+def baselines_of(penalty: object, intercept: bool) -> Baselines:
+    """A penalty must treat all levels alike. Without an intercept, a category stands in for it."""
+    return "none" if penalty is not None else "all" if intercept else "later"
 
 
 def plain(label: object) -> Label:
@@ -110,6 +144,14 @@ def plain(label: object) -> Label:
     if isinstance(label, tuple | list):
         return tuple(map(plain, label))
     return str(label)
+
+
+def declared_order(values: object) -> tuple[Label, ...]:
+    """The order of the labels of a pandas `Categorical` or a Polars `Enum`. Else nothing."""
+    dtype = getattr(values, "dtype", None)
+    if hasattr(dtype, "ordered") or type(dtype).__name__ == "Enum":
+        return tuple(map(plain, dtype.categories))  # type: ignore[union-attr]
+    return ()
 
 
 def is_frame(X: object) -> bool:

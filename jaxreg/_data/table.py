@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from .schema import plain
+from .._core.entry import on_cpu
+from .._core.pytrees import is_traced
+from .schema import Label, plain
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Table:
     """What messages call each row, where that is not its position."""
     kept: np.ndarray | None = None
     """The positions of these rows in the input, if some were dropped."""
+    targets: Label = None
+    """The name that y came with, if any: a tuple of names for a y with a target axis."""
+    class_order: tuple[Label, ...] = ()
+    """The order that y declared for its labels, if it did."""
 
     @property
     def counted(self) -> np.ndarray:
@@ -53,7 +59,36 @@ def take(table: Table, rows: Any) -> Table:
 
     count = len(range(table.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
     numbers, codes = tuple(map(pick, table.numbers)), tuple(map(pick, table.codes))
-    return Table(count, numbers, codes, *map(pick, (table.y, table.weights, table.offset)))
+    roles = {name: pick(getattr(table, name)) for name in ("y", "weights", "offset")}
+    return replace(
+        table, n_rows=count, numbers=numbers, codes=codes, labels=None, kept=None, **roles
+    )
+
+
+def heaviest_of(weights: Any) -> Any:
+    """The greatest weight: a float, unless the weights are traced."""
+    if is_traced(weights):
+        return jax.lax.stop_gradient(weights).max()
+    with jax.core.eval_context():  # NumPy reads a CPU's array in place, and compiles nothing.
+        in_place = on_cpu() and getattr(weights, "is_fully_addressable", True)
+        return float((np.asarray(weights) if in_place else weights).max())
+
+
+def in_target_order(table: Table, targets: Label) -> Table:
+    """The table with its named targets in the order that they had in training."""
+    names = table.targets
+    if not (isinstance(names, tuple) and isinstance(targets, tuple)) or names == targets:
+        return table
+    if table.y is None or table.y.ndim == 1 or len(names) != len(targets):
+        return table
+    if set(names) == set(targets) and len(set(names)) == len(names):
+        return replace(table, y=table.y[:, list(map(names.index, targets))], targets=targets)
+    if len(names) == 1 or tuple(range(len(names))) in (names, targets):
+        return table  # Numbered columns have no names to go by.
+    raise ValueError(
+        f"y has the columns {list(names)}, but the model's targets are {list(targets)}. Rename "
+        "them, or pass y as `.to_numpy()` to pair them by position."
+    )
 
 
 def on_host(table: Table) -> Table:

@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
 
-from .._core.entry import x64_is_on
+from .._core.entry import usual_modes, x64_is_on
 
 T = TypeVar("T")
 
@@ -25,7 +24,7 @@ def in_shares(work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[
     wide, stop = x64_is_on(), threading.Event()
 
     def run(worker: int) -> T:
-        with jax.enable_x64(wide):  # The setting belongs to a thread.
+        with usual_modes(wide):  # The modes belong to a thread.
             return work(item for item in items[worker::count] if not stop.is_set())
 
     try:

@@ -67,7 +67,7 @@ def term_values(model: "Model") -> np.ndarray:
 def output_names(model: "Model") -> list[Any]:
     """A label for each column of `coef`: the classes or the targets."""
     count = model.coef.shape[1] if model.coef.ndim == 2 else 1
-    target = model.schema and model.schema.target
+    target = model.targets
     if model.loss.n_outputs(1) > 1 and model.classes is not None:
         return list(model.classes)
     if model.coef.ndim == 1:

@@ -1,21 +1,21 @@
 """Whatever users pass as data becomes a table: for training, or to match a fitted model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
+from .._core.entry import unmasked
 from .._core.losses import Loss, Multinomial
 from .._core.pytrees import is_traced
 from .._core.rows import Rows
 from .._data.arrays import shared_index, table_of
 from .._data.faults import find_fault
-from .._data.labels import learn_classes, refuse_one_outcome, with_class_numbers
-from .._data.schema import Column, Label, Schema, is_frame
+from .._data.labels import learn_classes, refuse_one_outcome, warn_of_twins, with_class_numbers
+from .._data.schema import Baselines, Column, Label, Schema, is_frame
 from .._data.streams.sources import Stream
 from .._data.streams.tallies import Tally
-from .._data.table import Table
+from .._data.table import Table, in_target_order
 from .._solvers.problem import Goal, Problem, pose
 
 
@@ -32,6 +32,20 @@ class Data:
         if self.schema is not None:
             return len(self.schema.feature_names)
         return self.table.numbers[0].shape[1]
+
+    def in_order(self, labelled: Any, setting: str, default: float) -> list[Any]:
+        return (self.schema or numbered_schema(self.n_features)).in_order(
+            labelled, setting, default
+        )
+
+    def tables(self) -> Iterable[Table]:
+        """One pass over the rows that this process can read."""
+        is_local = (
+            getattr(self.table.numbers[0], "is_fully_addressable", True)
+            if self.table.numbers
+            else True
+        )
+        return [self.table] if is_local else []
 
     def problem(self, goal: Goal, rows: Rows, pairwise: bool) -> Problem:
         """The problem of reaching `goal` on `rows`, which are all of this data."""
@@ -56,7 +70,7 @@ def training_data(
     features: Any = None,
     categorical: Any = None,
     missing: str = "raise",
-    every_level: bool = False,
+    baselines: Baselines = "all",
 ) -> Data:
     require_rows(X)
     if y is None:
@@ -75,7 +89,7 @@ def training_data(
             features=features,
             categorical=categorical,
             missing=missing,
-            every_level=every_level,
+            baselines=baselines,
         )
     else:
         table = table_of(X, y, weights, offset)
@@ -83,6 +97,7 @@ def training_data(
         raise ValueError("X has no rows; a fit needs at least one.")
     refuse_one_outcome(table, loss)
     classes = learn_classes(table, loss)
+    warn_of_twins(schema, classes)
     return Data(with_class_numbers(table, classes), schema, classes)
 
 
@@ -97,14 +112,15 @@ def matching_data(
     offset: Any = None,
     missing: str = "raise",
     unseen: str = "raise",
+    targets: Label = None,
 ) -> Data:
     """New rows in the terms of a model: frames go by name, and arrays by position."""
     require_rows(X)
     if unseen not in ("raise", "average"):
         raise ValueError(f"unseen must be 'raise' or 'average', not {unseen!r}.")
     if schema is None and is_frame(X):
-        X, y, weights, offset = _by_position(X, y, weights, offset)
-    if is_frame(X) or missing != "raise" or (schema and _needs_names(schema, y)):
+        X, y, weights, offset = _by_position(X, n_features, y, weights, offset)
+    if is_frame(X) or missing != "raise" or (schema and _needs_names(schema)):
         from .._data.frames.encoding import encode
 
         _require_concrete(X, y, weights, offset)
@@ -114,7 +130,9 @@ def matching_data(
     else:
         table = table_of(X, y, weights, offset)
         _check_width(table.numbers[0].shape[1], n_features)
-    return Data(table if y is None else with_class_numbers(table, classes), schema, classes)
+    if y is not None:
+        table = with_class_numbers(in_target_order(table, targets), classes)
+    return Data(table, schema, classes)
 
 
 def check_outputs(table: Table, loss: Loss, n_outputs: int) -> None:
@@ -146,10 +164,8 @@ def require_rows(X: object) -> None:
         raise TypeError(f"This needs its rows in memory, so pass a frame or an array, not {X!r}.")
 
 
-def _needs_names(schema: Schema, y: Any) -> bool:
+def _needs_names(schema: Schema) -> bool:
     """Whether even an array X must be matched as a frame."""
-    if isinstance(schema.target, tuple) and hasattr(y, "columns"):
-        return True
     return schema.impute or any(column.kind != "number" for column in schema.columns)
 
 
@@ -183,7 +199,7 @@ def named_columns(X: Any, schema: Schema | None, *roles: Any) -> Any:
     """An array as a frame, with the schema's names in order, and the rows' labels in `roles`."""
     import pandas as pd
 
-    frame = pd.DataFrame(X if isinstance(X, list | tuple) else np.asarray(X))
+    frame = pd.DataFrame(X if isinstance(X, list | tuple) else unmasked(X))
     schema = schema or numbered_schema(frame.shape[1])
     _check_width(frame.shape[1], len(schema.columns))
     if (index := shared_index(*roles)) is not None and len(index) == len(frame):
@@ -191,8 +207,8 @@ def named_columns(X: Any, schema: Schema | None, *roles: Any) -> Any:
     return frame.set_axis([column.name for column in schema.columns], axis=1)
 
 
-def _by_position(X: Any, *roles: Any) -> tuple[Any, ...]:
-    """A frame as arrays, for a model that was fitted on arrays and so knows no names."""
+def _by_position(X: Any, n_features: int, *roles: Any) -> tuple[Any, ...]:
+    """A frame as arrays, for a model of arrays, which knows no names but x0, x1 and so on."""
     from .._data.frames.roles import ROLES
     from .._data.frames.sources import Source, align, as_pandas
 
@@ -202,4 +218,5 @@ def _by_position(X: Any, *roles: Any) -> tuple[Any, ...]:
         roles = tuple(align(role, index, name) for role, name in zip(roles, ROLES, strict=True))
     named = [role for role in roles if isinstance(role, str)]
     values = (frame[role].to_numpy() if isinstance(role, str) else role for role in roles)
-    return frame.drop(columns=named).to_numpy(), *values
+    features, names = frame.drop(columns=named), list(numbered_schema(n_features).feature_names)
+    return (features[names] if set(features) == set(names) else features).to_numpy(), *values

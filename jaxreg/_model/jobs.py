@@ -9,7 +9,7 @@ from .._core.penalties import Penalty
 from .._core.pytrees import is_traced
 from .._core.scaling import METHODS
 from .._data.placement import layout_of
-from .._data.schema import Schema
+from .._data.schema import Schema, baselines_of
 from .._solvers.choice import best_solver
 from .._solvers.problem import Goal
 from .._solvers.solver import Run, Solver
@@ -26,30 +26,37 @@ from .streams.data import stream_data
 
 
 def data_to_fit(
-    X: Any, y: Any, loss: Loss, solver: Any, penalty: Any, scaling: Any, **options: Any
+    X: Any,
+    y: Any,
+    loss: Loss,
+    solver: Any,
+    penalty: Any,
+    scaling: Any,
+    intercept: Any,
+    **options: Any,
 ) -> Data:
     """`training_data`, or the first pass over a stream, which first refuses what it can."""
+    options.setdefault("baselines", baselines_of(penalty, intercept))
     if not is_streamed(X):
-        return training_data(X, y, loss, every_level=penalty is not None, **options)
+        return training_data(X, y, loss, **options)
     if is_traced((loss, solver, penalty)):
         raise TypeError("Streams and moments work only outside jit, vmap and grad.")
-    _checked(penalty, scaling)
-    return stream_data(X, y, loss, solver, scaling, every_level=penalty is not None, **options)
+    _check(penalty, scaling)
+    return stream_data(X, y, loss, solver, scaling, **options)
 
 
-def _checked(penalty: Any, scaling: Any) -> Penalty | None:
+def _check(penalty: Any, scaling: Any) -> None:
     if scaling is not None and scaling not in METHODS:
         raise ValueError(f"scaling must be 'standard', 'minmax' or None, not {scaling!r}.")
-    if penalty is not None:
-        if not isinstance(penalty, Penalty):
-            raise TypeError(f"penalty must be one such as jaxreg.Ridge(0.1), not {penalty!r}.")
-        penalty = penalty.with_arrays()
-        penalty.in_range()
-    return penalty
+    if not isinstance(penalty, Penalty | None):
+        raise TypeError(f"penalty must be one such as jaxreg.Ridge(0.1), not {penalty!r}.")
 
 
 def goal_of(data: Data, loss: Any, penalty: Any, scaling: Any, intercept: Any) -> Goal:
-    penalty = _checked(penalty, scaling)
+    _check(penalty, scaling)
+    if penalty is not None:
+        penalty = penalty.with_arrays(data.in_order)
+        penalty.in_range()
     if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False, not {intercept!r}.")
     if isinstance(loss, Multinomial) and data.classes is not None:
@@ -65,6 +72,7 @@ def job_of(data: Data, goal: Goal, solver: Any, run: Run, *, stepwise: bool = Fa
         solver = best_solver(goal, n, p)
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be one such as jaxreg.GradientDescent(), not {solver!r}.")
+    solver = solver.by_name(data.in_order).refreshed()
     if stepwise and not solver.stepwise:
         raise ValueError(
             f"{type(solver).__name__} goes straight to the optimum, so it takes no `validation` or "

@@ -26,12 +26,17 @@ class Provenance:
     dtype: str
     device: str
     versions: tuple[tuple[str, str], ...]
+    weighted: bool
+    has_offset: bool
 
 
 @cache
-def current_provenance(scaling: str | None, intercept: bool, dtype: Any) -> Provenance:
+def current_provenance(
+    scaling: str | None, intercept: bool, dtype: Any, weighted: bool, has_offset: bool
+) -> Provenance:
     versions = ("jaxreg", __version__), ("jax", jax.__version__), ("jaxlib", jaxlib.__version__)
-    return Provenance(scaling, intercept, dtype.name, jax.devices()[0].device_kind, versions)
+    device = jax.devices()[0].device_kind
+    return Provenance(scaling, intercept, dtype.name, device, versions, weighted, has_offset)
 
 
 @pytree
@@ -51,6 +56,8 @@ class Model(Fitted):
     schema: Schema | None = static()
     """The columns of the training frame, if it was one."""
     classes: tuple[Label, ...] | None = static()
+    targets: Label = static()
+    """The name that y came with, if any: a tuple of names for a y with a target axis."""
 
     @property
     def feature_names(self) -> tuple[str, ...]:

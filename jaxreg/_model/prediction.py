@@ -11,11 +11,18 @@ import numpy as np
 
 from .._core.block import Block, Params
 from .._core.design import centred
+from .._core.entry import in_usual_modes
 from .._core.losses import Loss, Multinomial
 from .._core.pytrees import cast, is_traced, pytree
 from .._core.rows import Rows
 from .._data.faults import find_fault
-from .._data.narrowing import centred_features, feature_origin, would_narrow
+from .._data.narrowing import (
+    centred_features,
+    feature_origin,
+    weight_unit,
+    with_weights_over,
+    would_narrow,
+)
 from .._data.placement import Placement, place
 from .._data.schema import is_frame
 from .._data.streams.sources import Stream
@@ -28,6 +35,7 @@ T = TypeVar("T")
 
 
 @singledispatch
+@in_usual_modes
 def predict(
     model: Model,
     X: Any,
@@ -43,8 +51,8 @@ def predict(
         X: An array in the training order of columns, or a frame with their names. A dict is one
             row, and so is a flat sequence, whose prediction has no row axis. For a `stream`, all
             the predictions are held in memory; its `map` gives them chunk by chunk.
-        offset: The known term of the linear prediction. If training took it from a column of the
-            frame, that column is the default.
+        offset: The known term of the linear prediction. If the fit named a column as its offset,
+            that is the default. After any other offset it must be given; 0 leaves it out.
         unseen: For a level that training did not see, "raise", or use the "average" level.
         output: "mean" is the expected y, so probabilities for a classifier: of `classes[1]` for
             `Logistic`. "linear" comes before the link, and "label" is the likeliest class.
@@ -73,9 +81,7 @@ def predict(
 def _predict_stream(model: Model, stream: Stream, *, offset: Any, **options: Any) -> np.ndarray:
     require_one_model(model)
     Roles(offset=offset).check(stream.source)
-    columns = columns_in_use(
-        model.schema, default_roles(model).offset if offset is None else offset
-    )
+    columns = columns_in_use(model.schema, offset := offset_for(model, stream, offset))
     parts = list(stream.map(partial(predict, model, offset=offset, **options), columns))
     if parts:
         return np.concatenate(parts)
@@ -88,6 +94,29 @@ def default_roles(model: Model) -> Roles:
         return Roles()
     several = model.coef.ndim == 2 and isinstance(schema.target, tuple)
     return Roles(list(schema.target) if several else schema.target, schema.weights, schema.offset)  # type: ignore[arg-type]
+
+
+def offset_for(model: Model, X: Any, offset: Any) -> Any:
+    """The offset of new rows: the one given, or else the column that the fit named."""
+    if offset is not None or not model.provenance.has_offset:
+        return offset
+    if (name := default_roles(model).offset) is not None and (is_frame(X) or isinstance(X, Stream)):
+        return name
+    raise ValueError(
+        "The model was fitted with an offset, which these rows lack. Pass offset= for them, or "
+        "offset=0 to leave it out, which after a log link gives rates."
+    )
+
+
+def target_for(model: Model, X: Any, y: Any) -> Any:
+    """The target of new rows: the one given, or else the column that the fit named."""
+    y = default_roles(model).y if y is None and is_frame(X) else y
+    if y is None:
+        raise (ValueError if model.schema and is_frame(X) else TypeError)(
+            "y is missing; pass the target's values, or the name of its column in X. A model looks "
+            "up only a column that the fit was given by name."
+        )
+    return y
 
 
 def require_one_model(model: Model) -> None:
@@ -129,6 +158,8 @@ class NewRows:
     placement: Placement
     rows: Rows
     predictor: Predictor
+    weight_unit: Any = None
+    """What the weights of `rows` were divided by, if anything."""
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
         """`kernel(block, predictor, *args)` for each row."""
@@ -148,9 +179,10 @@ def new_rows(model: Model, X: Any, y: Any = None, *, offset: Any = None, **optio
     """Match rows to a model. The options are those of `matching_data`."""
     require_one_model(model)
     schema, p = model.schema, len(model.center)
-    if offset is None and schema is not None and is_frame(X):
-        offset = schema.offset
-    data = matching_data(schema, model.classes, p, X, y, offset=offset, **options)
+    offset = offset_for(model, X, offset)
+    data = matching_data(
+        schema, model.classes, p, X, y, offset=offset, targets=model.targets, **options
+    )
     table, center, coef = data.table, model.center, model.coef
     check_outputs(table, model.loss, coef.shape[1] if coef.ndim == 2 else 1)
     placement = place(table, coef, also=(coef.dtype,))
@@ -160,11 +192,16 @@ def new_rows(model: Model, X: Any, y: Any = None, *, offset: Any = None, **optio
             centred_features(table, schema, origin),
             _arrays(coef).asarray(center) - origin,
         )
-    return NewRows(data, placement, placement.rows(table, schema), predictor_of(model, center))
+    unit = weight_unit(table.weights, placement.dtype)
+    rows = placement.rows(with_weights_over(table, unit), schema)
+    return NewRows(
+        data, placement, rows, predictor_of(model, center, needs_loss=y is not None), unit
+    )
 
 
-def predictor_of(model: Model, center: Any) -> Predictor:
-    return Predictor.of(center, model.coef, model.level, model.loss)
+def predictor_of(model: Model, center: Any, needs_loss: bool = True) -> Predictor:
+    loss = model.loss.refreshed() if needs_loss else model.loss
+    return Predictor.of(center, model.coef, model.level, loss)
 
 
 def _arrays(coef: Any) -> Any:
@@ -176,9 +213,11 @@ def _linear(block: Block, predictor: Predictor) -> jax.Array:
 
 
 def _mean(block: Block, predictor: Predictor) -> jax.Array:
-    linear = predictor.linear(block)
-    # A link may map infinity to a finite mean, which would hide the bad row.
-    return jnp.where(jnp.isfinite(linear), cast(predictor.loss, linear.dtype).mean(linear), jnp.nan)
+    own = predictor.linear(replace(block, offset=None))
+    mean = cast(predictor.loss, own.dtype).mean(own if block.offset is None else own + block.offset)
+    # A link may map infinity to a finite mean. That is right for the log of an exposure of 0, but
+    # would hide a bad feature.
+    return jnp.where(jnp.isfinite(own), mean, jnp.nan)
 
 
 def class_numbers(linear: jax.Array, loss: Loss) -> jax.Array:

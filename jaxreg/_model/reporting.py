@@ -1,16 +1,12 @@
 """The one place where a fit's status becomes a warning or an error."""
 
-import inspect
-import warnings
-from collections.abc import Iterable
-from pathlib import Path
-
 import numpy as np
 
+from .._core.messages import listing, warn
 from .._core.status import Status
+from .inputs import Data
 from .model import Model
-
-_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
+from .separation import separating_features
 
 
 class ConvergenceWarning(UserWarning):
@@ -29,30 +25,20 @@ class DivergenceError(ArithmeticError):
         self.model = model
 
 
-def report(model: Model) -> None:
-    """Raise or warn as the status of an eager fit demands."""
+def report(model: Model, data: Data) -> None:
+    """Raise or warn as the status of an eager fit to this data demands."""
     status = int(model.info.status)
     if not status:
         return
     if status & Status.SEPARATED:
-        remedy = "Add a penalty such as Ridge(0.01)"
-        if model.penalty is not None:
-            remedy = (
-                "The penalty does not hold them all: make its alpha and factors above 0, see that "
-                "y has every class"
-            )
-        raise DivergenceError(
-            f"Perfect separation: the features predict y exactly in some or all rows, so the "
-            f"coefficients have no finite optimum. {remedy}, or remove the feature or level that "
-            f"gives y away.",
-            model,
-        )
+        raise DivergenceError(_separation(model, data), model)
     if status & Status.DIVERGED:
         remedy = "Lower the learning rate, or leave it out so that one is chosen"
         remedy = remedy if model.solver.stepwise else "Check that the loss has a minimum"
         scale = "" if model.provenance.scaling else ', and consider scaling="standard"'
         steps = int(model.info.steps)
-        raise DivergenceError(f"The fit diverged within {steps} steps. {remedy}{scale}.", model)
+        message = f"The fit diverged within {steps} steps. {remedy}{scale}.{_offset_hint(model)}"
+        raise DivergenceError(message, model)
     if status & Status.RANK_DEFICIENT:
         aliased, rank = np.flatnonzero(model.info.aliased), int(model.info.rank)
         warn(
@@ -75,18 +61,31 @@ def report(model: Model) -> None:
             ConvergenceWarning(
                 f"{type(model.solver).__name__} had not converged after {int(model.info.steps)} "
                 f"steps, so the coefficients may be far from the optimum. {remedy}"
+                f"{_offset_hint(model)}"
             )
         )
 
 
-def listing(names: Iterable[object], most: int = 12) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
+def _separation(model: Model, data: Data) -> str:
+    if culprits := separating_features(model, data.tables()):
+        cause, culprit = f"y is predicted exactly by {listing(culprits)}", "that column or level"
+    else:
+        names = (model.feature_names[j] for j in np.flatnonzero(model.info.aliased))
+        cause = f"y is predicted exactly by {listing(names) or 'the features'} together"
+        culprit = "one of them"
+    remedy = "Add a penalty such as Ridge(0.01)"
+    if model.penalty is not None:
+        remedy = (
+            "The penalty does not hold them all: make its alpha and factors above 0, see that y "
+            "has every class"
+        )
+    return (
+        f"Perfect separation: in some or all rows, {cause}, so the coefficients have no finite "
+        f"optimum. {remedy}, or remove {culprit}.{_offset_hint(model)}"
+    )
 
 
-def warn(warning: Warning) -> None:
-    """Warn at the line of the user's program that called into the package."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(warning, stacklevel=level)
+def _offset_hint(model: Model) -> str:
+    if not model.provenance.has_offset or model.loss.degree is not None:
+        return ""
+    return " The offset is added before the link, so that of an exposure must be its logarithm."

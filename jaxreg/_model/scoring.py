@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from .._core.block import Block
 from .._core.design import Numbers
+from .._core.entry import in_usual_modes
 from .._core.linalg import as_stored, hypot, ratio, root
 from .._core.losses import Multinomial
 from .._core.pytrees import cast, pytree
@@ -21,8 +22,10 @@ from .prediction import (
     class_numbers,
     default_roles,
     new_rows,
+    offset_for,
     predictor_of,
     require_one_model,
+    target_for,
 )
 from .streams.data import FLOAT64, Matcher, measure
 from .streams.surveys import Roles
@@ -47,6 +50,7 @@ class Score(NamedTuple):
     """The share of labels that are right, for a classifier."""
 
 
+@in_usual_modes
 def score(
     model: Model,
     X: Any,
@@ -64,10 +68,8 @@ def score(
     if isinstance(X, Stream):
         return _score_stream(model, X, Roles(y, weights, offset), missing, unseen)
     require_rows(X)
-    y = model.schema.target if y is None and model.schema else y
-    if y is None:
-        raise TypeError("y is missing; pass the target's values, or the name of its column in X.")
-    y = list(y) if isinstance(y, tuple) and model.schema and y == model.schema.target else y
+    require_one_model(model)
+    y = target_for(model, X, y)
     new = new_rows(model, X, y, weights=weights, offset=offset, missing=missing, unseen=unseen)
     rows, placement = new.rows, new.placement
     if rows.n_rows == 0:
@@ -85,7 +87,11 @@ def score(
 def _score_stream(model: Model, stream: Stream, roles: Roles, missing: str, unseen: str) -> Score:
     require_one_model(model)
     defaults, p = default_roles(model)._replace(weights=None), len(model.center)
-    rows = Matcher(model.schema, model.classes, p, roles, missing, unseen, defaults).rows(stream)
+    roles = roles._replace(offset=offset_for(model, stream, roles.offset))
+    matcher = Matcher(
+        model.schema, model.classes, p, roles, missing, unseen, defaults, model.targets
+    )
+    rows = matcher.rows(stream)
     predictor, n_outputs = predictor_of(model, model.center), model.level.size
     with FLOAT64.scope():
         found = measure(rows, model.schema, model.loss, Errors(predictor), False, n_outputs)

@@ -8,10 +8,9 @@ c: a stream and its frame would differ. So take the largest c, which is the same
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from .._core.entry import precision_of
+from .._core.entry import eagerly
 from .._core.penalties import Penalty
 from .._data.schema import Schema
 from .._solvers.training import Fitted
@@ -22,7 +21,7 @@ def with_ties_settled(fitted: Fitted, penalty: Penalty, schema: Schema) -> Fitte
     center: Any = fitted.center
     coef = np.array(fitted.coef).reshape(*center.shape, -1)
     like: Any = np.zeros(coef.shape[-2:], coef.dtype)
-    with jax.core.eval_context(), precision_of(coef.dtype):
+    with eagerly(coef.dtype):
         l1, l2, lower, upper = map(np.asarray, penalty.terms(like))
     free = (l1 > 0) & (l2 == 0) & np.isinf(lower) & np.isinf(upper) & (center[..., None] > 0)
     intercept, end = np.array(fitted.intercept).reshape(*center.shape[:-1], -1), 0

@@ -179,8 +179,7 @@ def _prepared(
 def _system(problem: Problem, wide: Any) -> Gram | Wide:
     """The quadratic of a standardized problem, whose linear part has a row for each target."""
     if wide is None:
-        p, products = problem.n_features, problem.products()
-        return Gram(products[:p, :p], products[p:, :p])
+        return Gram(problem.gram(), problem.cross().T)
     return Wide(wide[0], dot(wide[1].T, wide[0]))
 
 
@@ -201,9 +200,9 @@ def _minimum(
 @jax.jit
 def _solution(problem: Problem, system: System, found: Minimum) -> tuple[Solution, jax.Array]:
     """The solution, and whether its loss has cancelled."""
-    p, (aliased, coef) = problem.n_features, least_norm(problem, system, found.coef)
+    aliased, coef = least_norm(problem, system, found.coef)
     done = found.converged & ~lacks_digits(problem, system, coef, aliased)
-    total = (problem.moments.spread[p:] / problem.y_scaler.scale) ** 2 + problem.means()[p:] ** 2
+    total = problem.squares()
     error = total - 2 * (coef.T * system.linear).sum(axis=1) + system.squares(coef.T)
     cancels = (error < epsilon(coef) ** 0.4 * (total + (coef**2).sum(axis=0))).any()
     solution = Solution(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from .._core.block import Block, Params
-from .._core.linalg import dot, epsilon, ratio
+from .._core.linalg import dot, epsilon, ratio, root, with_floor
 from .._core.losses import Squared
 from .._core.pytrees import pytree
 from .._core.rows import Rows
@@ -55,12 +55,11 @@ def from_moments(
 
     With many rows, as by default, it asks for a pass only where digits are lost.
     """
-    problem, p = problem.standardized(), problem.n_features
-    products = problem.products()
-    cross = products[:p, p:]
+    problem = problem.standardized()
+    cross = problem.cross()
     coef = geometry.solve(cross)
     explained = (coef * (cross + problem.terms.l2 * coef)).sum(axis=0)
-    error = jnp.maximum(jnp.diag(products)[p:] - explained, 0)
+    error = jnp.maximum(problem.squares() - explained, 0)
     estimate = Estimate(problem.line(Params(coef, problem.zeros().intercept)), error)
 
     eps = epsilon(coef)
@@ -96,6 +95,7 @@ def solution_of(problem: Problem, geometry: Geometry, estimate: Estimate) -> Sol
         rank=geometry.rank,
         aliased=geometry.aliased,
         root=geometry.root * problem.factor[:, None] if problem.goal.penalty is None else None,
+        residual_sd=root(estimate.error) * problem.y_scaler.scale,
     )
 
 
@@ -112,10 +112,10 @@ def _solve_wide(problem: Problem, block: Block) -> Solution:
     weakest = eps**0.75 * jnp.where(ridge > 0, ridge, 1).min()
     norm = problem.user_scale / problem.scaler.scale
     unit = jnp.where(penalised, jnp.sqrt(jnp.where(ridge > 0, ridge, weakest)), norm)
-    V, values, Ut = jnp.linalg.svd((X / unit).T, full_matrices=False)
+    V, values, Ut = jnp.linalg.svd(with_floor((X / unit).T), full_matrices=False)
     kept = values > 100 * eps * values[0]
     inverse = jnp.where(penalised, values / (values**2 + 1), ratio(1, values * kept))
-    coef = dot(V, inverse[:, None] * dot(Ut, y)) / unit[:, None]
+    coef = dot(V[: len(unit)], inverse[:, None] * dot(Ut, y)) / unit[:, None]
     params = Params(coef, problem.zeros().intercept)
     return Solution(
         problem.line(params),

@@ -12,6 +12,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from .._core.block import Block, Params
+from .._core.entry import in_usual_modes
 from .._core.linalg import dot, epsilon, ratio, root
 from .._core.losses import Quantile
 from .._core.rows import Rows, rows_of
@@ -36,6 +37,7 @@ def _optimum(found: tuple[Line, jax.Array], problem: Problem, rows: Rows) -> tup
 
 
 @_optimum.defjvp
+@in_usual_modes
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
     _, problem, rows = primals
     line, loss = _optimum(*primals)  # Not the bare solution, so that second derivatives hold too.

@@ -124,9 +124,17 @@ class Problem:
         """The mean of each scaled column of [X, y]."""
         return self._offset * self._factors
 
-    def products(self) -> jax.Array:
-        """The mean products of the scaled columns of [X, y]. It needs pairwise moments."""
-        return self.moments.products(self._offset, self._factors)
+    def gram(self) -> jax.Array:
+        """XᵀWX over the total weight, in scaled units. It needs pairwise moments."""
+        return self.moments.products(self._offset, self._factors)[:, : self.n_features]
+
+    def cross(self) -> jax.Array:
+        """XᵀWy, likewise."""
+        return self.moments.products(self._offset, self._factors)[:, self.n_features :]
+
+    def squares(self) -> jax.Array:
+        """The mean square of each scaled target."""
+        return ((self.moments.spread * self._factors) ** 2 + self.means() ** 2)[self.n_features :]
 
     def standardized(self) -> Self:
         """In units where each column has mean square 1 and, if there is an intercept, mean 0."""

@@ -9,12 +9,17 @@ from .._core.linalg import epsilon, root
 from .._core.losses import Loss, Squared
 from .coordinate import CoordinateDescent, solve_squared
 from .exact import Exact, from_moments, solution_of
-from .geometry import Geometry, by_cholesky, cholesky_limit, from_triangle
+from .geometry import (
+    FEW_FOR_QR,
+    GRAM_ERROR,
+    Geometry,
+    by_cholesky,
+    cholesky_limit,
+    from_triangle,
+    without_dependent,
+)
 from .problem import Problem
 from .solver import Solution
-
-_GRAM_ERROR = 64
-"""A bound on the rounding error of merged moments, in epsilons of their largest eigenvalue."""
 
 
 def needs_one_pass(loss: Loss, solver: Any) -> bool:
@@ -44,13 +49,16 @@ def solve_without_rows(problem: Problem, solver: Any) -> tuple[Solution, bool, i
 def geometry_without_rows(problem: Problem) -> tuple[Geometry, bool]:
     """The geometry, and whether the rows would tell more."""
     geometry, doubtful = by_cholesky(problem)
-    return _by_eigenvalues(problem) if doubtful else geometry, bool(doubtful)
+    if not doubtful:
+        return geometry, False
+    if problem.n_features > FEW_FOR_QR:
+        geometry, doubtful, _ = without_dependent(problem)
+    return _by_eigenvalues(problem) if doubtful else geometry, True
 
 
 @jax.jit
 def _by_eigenvalues(problem: Problem) -> Geometry:
     """Directions that the Gram cannot tell from rounding error count as lost, and are reported."""
-    p = problem.n_features
-    values, vectors = jnp.linalg.eigh(problem.standardized().products()[:p, :p])
-    floor = jnp.sqrt(_GRAM_ERROR * epsilon(values) * values.max(initial=1))
+    values, vectors = jnp.linalg.eigh(problem.standardized().gram())
+    floor = jnp.sqrt(GRAM_ERROR * epsilon(values) * values.max(initial=1))
     return from_triangle(problem, root(values)[:, None] * vectors.T, floor)

@@ -1,6 +1,7 @@
 """What `fit` asks of a solver, and what it gets back."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import jax
 from jax.typing import ArrayLike
@@ -37,6 +38,8 @@ class Solution:
     state: Any = None
     root: jax.Array | None = None
     """For least squares: `root @ root.T` inverts the features' covariance, in original units."""
+    residual_sd: jax.Array | None = None
+    """With `root`: each target's root mean squared residual."""
 
 
 class Solver:
@@ -53,6 +56,14 @@ class Solver:
     def converges(self) -> bool:
         """Whether it returns the optimum, and so is differentiated there and not by its steps."""
         return True
+
+    def refreshed(self) -> Self:
+        """The solver as it is now, if it holds functions that may read variables."""
+        return self
+
+    def by_name(self, in_order: Callable[[Any, str, float], Any]) -> Self:
+        """With `in_order(values, setting, default)` for each setting whose numbers are labelled."""
+        return self
 
     def check(self, goal: Goal, n_rows: int, run: Run, validating: bool) -> None:
         """Raise if this solver does not suit the goal, naming one that does."""

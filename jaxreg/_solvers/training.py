@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from .._core.pytrees import pytree, static
+from .._core.linalg import dot
+from .._core.pytrees import is_traced, pytree, static
 from .._core.rows import ArrayRows, Rows
 from .._core.scaling import Scaler
 from .._core.status import FAILED, Status, flag
@@ -41,6 +43,28 @@ class Info:
 
 
 @pytree
+class Covariance:
+    """What the intervals of least squares need to know of the training rows."""
+
+    root: jax.Array
+    """`root @ root.T` inverts the features' covariance, which is about 0 without an intercept."""
+    drift: jax.Array
+    """The features' means, less the model's `center`."""
+    residual_sd: jax.Array
+    """Each target's root mean squared residual."""
+    heaviest: Any
+    """The greatest weight of a row. A level of no more may be a single row."""
+    share: Any
+    """The share of the weight that `root` and `drift` cover. A file leaves out such rows."""
+    withheld: jax.Array
+    """Which features told those rows from the others."""
+
+    def with_heaviest(self, heaviest: Any) -> "Covariance":
+        xp: Any = jnp if is_traced(heaviest) or isinstance(self.share, jax.Array) else np
+        return replace(self, heaviest=xp.full(self.share.shape, heaviest, self.share.dtype)[()])
+
+
+@pytree
 class Fitted:
     """The numbers that a fit learns."""
 
@@ -55,8 +79,7 @@ class Fitted:
     info: Info
     state: Any
     """Where gradient descent stopped, for `resume`."""
-    root: jax.Array | None
-    """After least squares, `root @ root.T` is the inverse of the features' covariance."""
+    covariance: Covariance | None
 
 
 @pytree
@@ -103,6 +126,10 @@ def fitted_of(problem: Problem, solution: Solution, *, flat: bool) -> Fitted:
     status = jnp.where(problem.valid, status, int(Status.INVALID_INPUT))
     # A product, unlike a selection, makes the gradients of a failed lane NaN as well.
     poison = jnp.where(status & FAILED, jnp.nan, 1).astype(dtype)
+    center, covariance = problem.center, None
+    if solution.root is not None:
+        center, covariance = _with_covariance(problem, solution)
+        line = line._replace(level=line.level + dot(center - problem.center, line.coef))
     line = jax.tree.map(lambda part: (part[..., 0] if flat else part) * poison, line)
     empty = jnp.zeros(0, dtype)
     info = Info(
@@ -121,11 +148,23 @@ def fitted_of(problem: Problem, solution: Solution, *, flat: bool) -> Fitted:
     return Fitted(
         line.coef,
         line.intercept,
-        problem.center,
+        center,
         line.level,
         problem.scaler,
         y_scaler,
         info,
         solution.state,
-        solution.root,
+        covariance,
     )
+
+
+def _with_covariance(problem: Problem, solution: Solution) -> tuple[jax.Array, Covariance]:
+    """With a centre that is only near the means, as a saved file may have to keep those secret."""
+    moments, p = lax.stop_gradient(problem.moments), problem.n_features
+    grid = jnp.ldexp(jnp.ones_like(problem.center), jnp.frexp(moments.spread[:p])[1] - 1)
+    coarse = moments.varies[:p].at[np.array(problem.goal.levels, int)].set(False)
+    center = jnp.where(coarse, jnp.round(problem.center / grid) * grid, problem.center)
+    drift = moments.shift[:p] - center + moments.remainder[:p]
+    one = jnp.ones_like(moments.weight)
+    parts = solution.root, drift, solution.residual_sd, one, one, jnp.zeros(p, bool)
+    return center, Covariance(*parts)  # type: ignore[arg-type]

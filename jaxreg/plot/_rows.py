@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.block import Block
+from .._core.entry import in_usual_modes
 from .._core.losses import Loss, Multinomial, Squared
 from .._core.pytrees import cast
 from .._model.display import output_names
 from .._model.model import Model
-from .._model.prediction import Predictor, default_roles, new_rows
+from .._model.prediction import Predictor, new_rows, target_for
 from ._canvas import GUIDE, add_legend, as_written, axes_for, short
 
 if TYPE_CHECKING:
@@ -95,10 +96,9 @@ class _Rows(NamedTuple):
     what: str
 
 
+@in_usual_modes
 def _rows_of(model: Model, X: Any, y: Any, offset: Any) -> _Rows:
-    y = default_roles(model).y if y is None else y
-    if y is None:
-        raise TypeError("y is missing; pass the target's values, or the name of its column in X.")
+    y = target_for(model, X, y)
     new = new_rows(model, X, y, offset=offset, missing="drop" if model.schema else "raise")
     if not new.rows.n_rows:
         raise ValueError("X has no complete rows to draw.")

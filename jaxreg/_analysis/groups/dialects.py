@@ -48,7 +48,7 @@ class Dialects:
                     f"{table.row_name(row)}, a level that its group did not have in training. "
                     'Correct it, or predict with unseen="average".'
                 )
-            if not self.schema.every_level:
+            if column.baseline:
                 codes = np.where(codes == present.argmax(axis=1)[groups], 0, codes)
             translated.append(np.where(known, codes, count).astype(np.int32))
         numbers = table.numbers if self.fills is None else filled(table.numbers, self.fills, groups)
@@ -57,9 +57,9 @@ class Dialects:
     def own_columns(self, groups: np.ndarray) -> np.ndarray:
         """Which columns of the design each of these groups has."""
         parts, present = [], iter(self.present)
-        for count in self.schema.layout:
-            has = next(present)[groups] if count else np.ones((len(groups), 1), bool)
-            if count and not self.schema.every_level:
+        for column in self.schema.columns:
+            has = next(present)[groups] if column.levels else np.ones((len(groups), 1), bool)
+            if column.baseline:
                 has = (has & (has.cumsum(axis=1) > 1))[:, 1:]
             parts.append(has)
         return np.hstack(parts)
@@ -78,9 +78,16 @@ class Dialects:
         own: Any = self.own_columns(np.array([group]))[0]
         if own.all():
             return replace(model, schema=schema)
-        root: Any = model.root
-        if root is not None:  # Square again, with the same product.
-            root = np.transpose(np.linalg.qr(root[own].T, mode="r"))
+        if (covariance := model.covariance) is not None:
+            root: Any = np.linalg.qr(
+                covariance.root[own].T, mode="r"
+            )  # Square again, with the same product.
+            covariance = replace(
+                covariance,
+                root=root.T,
+                drift=covariance.drift[own],
+                withheld=covariance.withheld[own],
+            )
         penalty = model.penalty
         for name in ("factors", "lower", "upper"):
             if penalty is not None and np.ndim(values := getattr(penalty, name)):
@@ -90,10 +97,10 @@ class Dialects:
             schema=schema,
             coef=model.coef[own],
             center=model.center[own],
-            scaler=model.scaler[own],
+            scaler=replace(model.scaler[own], names=schema.feature_names),
             info=replace(model.info, aliased=model.info.aliased[own]),
             penalty=penalty,
-            root=root,
+            covariance=covariance,
             state=None,
         )
 

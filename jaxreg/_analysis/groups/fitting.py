@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..._core.block import Block
+from ..._core.entry import in_usual_modes
 from ..._core.keys import key_words
 from ..._core.losses import SQUARED, LossLike, Multinomial, as_loss
 from ..._core.penalties import Penalty
@@ -20,13 +21,14 @@ from ..._core.rows import rows_of
 from ..._core.status import FAILED, Status
 from ..._data.faults import find_fault
 from ..._data.frames.sources import Source, as_pandas
+from ..._data.labels import warn_of_twin_labels
 from ..._data.placement import place
-from ..._data.schema import is_frame, plain
+from ..._data.schema import baselines_of, is_frame, plain
 from ..._data.table import take
 from ..._model.inputs import matching_data, training_data
 from ..._model.jobs import goal_of, job_of
 from ..._model.model import Model
-from ..._model.prediction import KERNELS, Predictor, labels_of, predict
+from ..._model.prediction import KERNELS, Predictor, labels_of, offset_for, predict
 from ..._solvers.solver import Run, Solver
 from ..statuses import report_all
 from ..subsets import gapped_numbers, leaving_gaps, require_eager
@@ -91,7 +93,7 @@ class Groups(Mapping[Any, Model]):
         taken = (*facts, "intercept")
         names = ["intercept", *(f"coef[{n}]" if n in taken else n for n in schema.feature_names)]
         if coef.ndim == 3:
-            outputs: Any = model.classes if isinstance(model.loss, Multinomial) else schema.target
+            outputs: Any = model.classes if isinstance(model.loss, Multinomial) else model.targets
             outputs = outputs if isinstance(outputs, tuple) else range(coef.shape[2])
             names = [f"{name}:{output}" for name in names for output in outputs]
         learned = pd.DataFrame(values.reshape(len(self), -1), self._labels, names)
@@ -114,7 +116,7 @@ class Groups(Mapping[Any, Model]):
         if output not in allowed:
             raise ValueError(f"For this loss, output must be one of {allowed}, not {output!r}.")
         groups = self._route(X)
-        offset = schema.offset if offset is None else offset
+        offset = offset_for(model, X, offset)
         reading = leaving_gaps(schema) if schema.impute else schema
         table = matching_data(reading, None, 0, X, offset=offset, unseen=unseen).table
         table = self._dialects.translate(table, groups, unseen)
@@ -166,6 +168,7 @@ class Groups(Mapping[Any, Model]):
 predict.register(Groups, Groups.predict)
 
 
+@in_usual_modes
 def fit_groups(
     frame: Any,
     y: Any = None,
@@ -195,6 +198,8 @@ def fit_groups(
     require_eager("fit_groups", y, weights, offset, loss, penalty, solver, key)
     source, keys = _keys(frame, by if isinstance(by, list) else [by])
     numbers, labels = _numbered(keys)
+    for depth, name in enumerate(keys):
+        warn_of_twin_labels(f"Column {name!r}", labels.get_level_values(depth).unique().tolist())
     if missing == "raise" and (numbers < 0).any():
         raise ValueError(
             f"`by` has a missing value in {source.row(numbers.argmin())}; fill it in, or fit with "
@@ -213,7 +218,7 @@ def fit_groups(
         features=features,
         categorical=categorical,
         missing=missing,
-        every_level=penalty is not None,
+        baselines=baselines_of(penalty, intercept),
     )
     assert data.schema is not None
     table = replace(data.table, numbers=gapped_numbers(data, frame) or data.table.numbers)

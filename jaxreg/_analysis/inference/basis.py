@@ -5,15 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-
-def null_space(root: np.ndarray, involved: np.ndarray, count: int) -> np.ndarray:
-    """`count` orthonormal columns, orthogonal to those of `root` and 0 outside `involved` rows."""
-    null = np.zeros((len(root), min(count, involved.sum())))
-    if null.size:
-        lengths = np.linalg.norm(root, axis=0)
-        vectors = np.linalg.svd(root[involved] / np.where(lengths > 0, lengths, 1))[0]
-        null[involved] = vectors[:, -null.shape[1] :]
-    return null
+from ..._model.null_space import null_space
 
 
 def bordered(matrix: np.ndarray) -> np.ndarray:
@@ -77,7 +69,7 @@ class Basis:
         """Which terms the data determines. A constant column is left out, so spares the rest."""
         usable = self.factor != 0
         involved = self.aliased & usable
-        null = null_space(self.root, involved, int(usable.sum() - self._kept[1:].sum()))
+        null = null_space(self.root, involved)
         drift, size = np.linalg.norm(self.center @ null), np.linalg.norm(self.center[involved])
         return np.concatenate([[drift <= self.eps**0.5 * (1 + size)], ~self.aliased])
 

@@ -15,11 +15,18 @@ class Covariance(NamedTuple):
 
     factors: np.ndarray
     middle: np.ndarray
+    floor: np.ndarray
+    """For each target, the variance in `middle` that rounding alone could have made."""
 
     def of_terms(self, optimum: Optimum) -> np.ndarray:
-        """That of the intercept and coefficients, over the basis's `units` and y's scale."""
+        """That of the intercept and coefficients, over the basis's `units` and y's scale.
+
+        It is NaN for a term whose variance is only rounding error.
+        """
         terms = repeated(optimum.basis.in_terms, optimum.n_equations) @ self.factors
-        return terms @ self.middle @ terms.mT
+        matrices = terms @ self.middle @ terms.mT
+        blank = matrices.diagonal(axis1=1, axis2=2) < self.floor[:, None] * (terms**2).sum(axis=2)
+        return np.where(blank[:, :, None] | blank[:, None, :], np.nan, matrices)
 
 
 def kind_of(cov: str, clustered: bool) -> str:
@@ -39,7 +46,10 @@ def covariance_of(
 ) -> Covariance:
     """`clusters` is the scatter of their gradients, and their number."""
     if kind == "classical":
-        return Covariance(optimum.factors, optimum.noise[:, None, None] * np.eye(optimum.n_params))
+        noise = optimum.noise
+        return Covariance(
+            optimum.factors, noise[:, None, None] * np.eye(optimum.n_params), 0 * noise
+        )
     optimum.require_freedom()
     rows, point = optimum.rows, optimum.point
     if clusters is not None:
@@ -57,4 +67,8 @@ def covariance_of(
                 f"a level has. Find it with jaxreg.influence and drop it, or use cov='HC1'."
             )
     outer = optimum.in_sums(optimum.observed_factors)
-    return Covariance(optimum.observed_factors, outer.mT @ scatter @ outer)
+    # Gradients that sum to 0 at the optimum, as within a cluster that has its own coefficient, are
+    # left with the rounding of the residuals and the distance from there.
+    eps, noise = optimum.basis.eps, optimum.pearson / optimum.n_obs
+    floor = 4 * optimum.excess + eps**0.8 * noise
+    return Covariance(optimum.observed_factors, outer.mT @ scatter @ outer, floor)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..._core.entry import in_usual_modes
 from ..._core.losses import Squared
 from ..._model.display import output_names
 from ..._model.inputs import require_rows
@@ -14,6 +15,7 @@ from .optimum import optimum_of
 from .sample import row_index, sample_of
 
 
+@in_usual_modes
 def influence(
     model: Model,
     X: Any,

@@ -10,18 +10,22 @@ import pandas as pd
 
 from ..._core.block import Block
 from ..._core.design import centred
+from ..._core.entry import in_usual_modes
 from ..._core.losses import Squared
+from ..._core.messages import warn
 from ..._data.schema import is_frame
 from ..._model.display import spelt
 from ..._model.model import Model
+from ..._model.null_space import null_space
 from ..._model.prediction import NewRows, Predictor, as_one_row, is_one_row, new_rows
-from ..._model.reporting import RankWarning, warn
-from .basis import null_space
-from .sample import are_counts, check_level, check_model, had_weights, row_index, too_few_rows
+from ..._model.reporting import RankWarning
+from ..._solvers.training import Covariance
+from .sample import are_counts, check_level, check_model, row_index, too_few_rows
 from .summarizing import quantile
 from .sums import squared_lengths
 
 
+@in_usual_modes
 def predict_interval(
     model: Model,
     X: Any,
@@ -47,7 +51,7 @@ def predict_interval(
     """
     check_model(model, X, weights, offset)
     check_level(level)
-    _check_root(model)
+    covariance = _covariance_of(model)
     counts, weight = are_counts(weights_are), float(model.info.weight)
     n_obs, rank = weight if counts else int(model.info.n_rows), int(model.info.rank)
     if n_obs <= rank:
@@ -56,21 +60,15 @@ def predict_interval(
         X = as_one_row(X)
     new, precision = _rows_and_precisions(model, X, weights, counts, offset)
     with new.placement.scope():
-        figures = np.asarray(new.map(_figures, _spread_of(model, new.placement.dtype)), float)
+        figures = np.asarray(
+            new.map(_figures, _spread_of(model, covariance, new.placement.dtype)), float
+        )
     if not np.isfinite(figures).all():
         new.raise_fault()
     prediction, distance, beyond = figures.T
     if beyond.any():
-        row = new.data.table.row_name(beyond.argmax())
-        warn(
-            RankWarning(
-                f"{np.count_nonzero(beyond):,} row(s), such as row {row}, break a dependence that "
-                f"the training features had, so they cannot be estimated. Their limits are NaN."
-            )
-        )
-    unit = (
-        np.sqrt(float(model.info.loss) / (n_obs - rank)) * np.asarray(model.y_scaler.scale).item()
-    )
+        _report_beyond(new, beyond, covariance)
+    unit = np.asarray(covariance.residual_sd, float).item() / np.sqrt(n_obs - rank)
     distance = np.where(beyond, np.nan, distance)
     reach = quantile(level, n_obs - rank) * unit
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -86,16 +84,32 @@ def predict_interval(
     return pd.DataFrame(columns, row_index(new))
 
 
-def _check_root(model: Model) -> None:
+def _report_beyond(new: NewRows, beyond: np.ndarray, covariance: Covariance) -> None:
+    first = new.data.table.row_name(int(beyond.argmax()))
+    rows = f"{np.count_nonzero(beyond):,} row(s), such as row {first},"
+    if not covariance.withheld.any():
+        cause = "break a dependence that the training features had, so they cannot be estimated"
+    else:
+        cause = (
+            "have a level or indicator that too few training rows had. A saved model leaves such "
+            "rows out of its covariance, so only the model that `fit` returns has these intervals"
+        )
+        if beyond.all():
+            raise ValueError(f"{rows} {cause}.")
+    warn(RankWarning(f"{rows} {cause}. Their limits are NaN."))
+
+
+def _covariance_of(model: Model) -> Covariance:
     if not isinstance(model.loss, Squared):
         raise ValueError(f"Intervals for new rows need least squares, not {spelt(model.loss)}.")
     if model.coef.size != len(model.center):
         raise ValueError("A model keeps one error for all its targets; fit each target by itself.")
-    if model.root is None:
+    if model.covariance is None:
         raise ValueError(
             "This model does not hold its features' covariance, which intervals need. Refit with "
             "solver=jaxreg.Exact(), no penalty, and more rows than features."
         )
+    return model.covariance
 
 
 def _rows_and_precisions(
@@ -105,7 +119,7 @@ def _rows_and_precisions(
         raise ValueError("With counts, a new row is one observation; leave `weights` out.")
     if weights is None and not counts:
         weights = model.schema.weights if model.schema and is_frame(X) else None
-        if weights is None and had_weights(model):
+        if weights is None and model.provenance.weighted:
             raise ValueError(
                 "The fit had weights, so a new row's noise depends on its own. Pass `weights` for "
                 "the new rows, such as weights=1, or weights_are='count' if they counted rows."
@@ -134,24 +148,29 @@ class _Spread(NamedTuple):
     """Gives how much of that distance may be rounding."""
 
 
-def _spread_of(model: Model, dtype: np.dtype) -> _Spread:
-    root, center = np.asarray(model.root, float), np.asarray(model.center, float)
-    intercept, aliased = model.provenance.intercept, np.asarray(model.info.aliased)
+def _spread_of(model: Model, covariance: Covariance, dtype: np.dtype) -> _Spread:
+    parts = covariance.root, covariance.drift, model.center, model.scaler.scale[:, None]
+    root, drift, center, scale = (np.asarray(part, float) for part in parts)
+    intercept, involved = (
+        model.provenance.intercept,
+        np.asarray(model.info.aliased | covariance.withheld),
+    )
 
     def factor(columns: np.ndarray, constant: float) -> np.ndarray:
-        # Without an intercept, lengths are from 0, though levels are centred all the same.
+        # Lengths are from the means, or without an intercept from 0.
         whole = np.zeros((len(columns) + 1, columns.shape[1] + 1))
         whole[0, 0], whole[1:, 1:] = constant, columns
-        whole[0, 1:] = 0 if intercept else center @ columns
+        whole[0, 1:] = (-drift if intercept else center) @ columns
         return whole.astype(dtype)
 
-    if not aliased.any():
-        return _Spread(factor(root, intercept), None, None)
-    scale, eps = np.asarray(model.scaler.scale, float)[:, None], np.finfo(model.coef.dtype).eps
-    null = null_space(root * scale, aliased, len(root) + intercept - int(model.info.rank))
-    floor = 100 * eps * np.linalg.norm((center / scale[:, 0])[aliased])
-    slack = eps**0.5 * np.eye(len(root))[:, aliased] / scale
-    return _Spread(factor(root, intercept), factor(null / scale, 0), factor(slack, floor))
+    spread = factor(root, intercept / float(covariance.share) ** 0.5)
+    if not involved.any():
+        return _Spread(spread, None, None)
+    eps, null = np.finfo(model.coef.dtype).eps, null_space(root * scale, involved)
+    sizes = [np.linalg.norm((part / scale[:, 0])[involved]) for part in (center, drift)]
+    floor = 100 * eps * sizes[0] + eps**0.5 * (sizes[1] + covariance.withheld.any())
+    slack = eps**0.5 * np.eye(len(root))[:, involved] / scale
+    return _Spread(spread, factor(null / scale, 0), factor(slack, floor))
 
 
 def _figures(block: Block, predictor: Predictor, spread: _Spread) -> jax.Array:

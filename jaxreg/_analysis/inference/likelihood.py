@@ -27,17 +27,25 @@ def log_likelihood(optimum: Optimum) -> np.ndarray:
         )
         if not sample.weighted or sample.counts:
             return total
-        known = sample.log_weights
-        return total + (float(optimum.rows.fold(_log_weights)) if known is None else known) / 2
+        if (logs := sample.log_weights) is None:
+            logs = float(optimum.rows.fold(_log_weights)) + optimum.n_obs * np.log(
+                sample.weight_unit
+            )
+        return total + logs / 2
     with np.errstate(divide="ignore", invalid="ignore"):
         lost = optimum.deviance / (2 * optimum.noise)
     if isinstance(loss, Multinomial):
         return -lost
     if (density := _density_of(loss)) is None:
         return np.full(len(lost), np.nan)
-    dispersion = (optimum.noise * optimum.weight).astype(optimum.point.params.coef.dtype)
-    saturated = _Saturated(density, optimum.point.problem.goal.loss, dispersion, sample.counts)
-    return np.asarray(optimum.rows.fold(_saturated, saturated), float) - lost
+    dtype = optimum.point.params.coef.dtype
+    dispersion = optimum.dispersion.astype(dtype)
+    unit = dtype.type(sample.weight_unit)
+    saturated = _Saturated(density, optimum.point.problem.goal.loss, dispersion, unit)
+    as_copies, as_means, fractions = np.asarray(optimum.rows.fold(_saturated, saturated), float)
+    # A weight can only be a number of trials, or an exposure, if y is no whole number itself.
+    discrete = not optimum.has_dispersion
+    return np.where(sample.counts | (discrete & (fractions == 0)), as_copies, as_means) - lost
 
 
 @pytree
@@ -45,15 +53,18 @@ class _Saturated:
     density: Callable[..., jax.Array] = static()
     loss: Loss
     dispersion: Any
-    counts: Any
+    weight_unit: Any
 
 
 def _saturated(block: Block, model: _Saturated) -> jax.Array:
-    weights = block.weights[:, None]
-    values = model.density(
-        block.y, jnp.where(model.counts, 1, weights) / model.dispersion, model.loss
-    )
-    return jnp.where(weights > 0, jnp.where(model.counts, weights, 1) * values, 0).sum(axis=0)
+    """The log-likelihood if a row is as many copies as its weight, and if it is their mean.
+
+    Last comes the number of values of y that are not whole.
+    """
+    y, weights = block.y, block.weights[:, None] * model.weight_unit
+    as_copies = weights * model.density(y, jnp.ones_like(y) / model.dispersion, model.loss)
+    as_means = model.density(y, weights / model.dispersion, model.loss)
+    return jnp.where(weights > 0, jnp.stack([as_copies, as_means, y % 1 != 0]), 0).sum(axis=1)
 
 
 def _log_weights(block: Block) -> jax.Array:
@@ -68,13 +79,16 @@ def _density_of(loss: Loss) -> Callable[..., jax.Array] | None:
     return {Logistic: _binomial, Poisson: _poisson, Gamma: _gamma}.get(type(loss))
 
 
-def _binomial(y: jax.Array, precision: jax.Array, loss: Loss) -> jax.Array:
-    proportion = xlogy(y, y) + xlogy(1 - y, 1 - y) - gammaln(1 + y) - gammaln(2 - y)
-    return precision * jnp.where((y == 0) | (y == 1), 0, proportion)
+def _binomial(y: jax.Array, trials: jax.Array, loss: Loss) -> jax.Array:
+    ways = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
+    # One trial has no ways to count, so a share of it stands for that many rows of 0 and 1.
+    ways = jnp.where((y == 0) | (y == 1) | (trials == 1), 0, ways)
+    return ways + trials * (xlogy(y, y) + xlogy(1 - y, 1 - y))
 
 
-def _poisson(y: jax.Array, precision: jax.Array, loss: Loss) -> jax.Array:
-    return precision * (xlogy(y, y) - y - gammaln(y + 1))
+def _poisson(y: jax.Array, exposure: jax.Array, loss: Loss) -> jax.Array:
+    count = y * exposure
+    return xlogy(count, count) - count - gammaln(count + 1)
 
 
 def _gamma(y: jax.Array, precision: jax.Array, loss: Loss) -> jax.Array:

@@ -21,7 +21,6 @@ from ..._solvers.refinement import Estimate, refine
 from ..._solvers.rowless import can_reread, geometry_without_rows
 from . import sums
 from .basis import Basis
-from .recall import recalled_moments
 from .sample import Sample, too_few_rows
 
 _FARTHEST = 0.1
@@ -45,8 +44,10 @@ class Optimum:
     sample: Sample
     point: sums.Point
     basis: Basis
-    products: np.ndarray
-    """The mean products of the standardized columns of [X, y]."""
+    cross: np.ndarray
+    """XᵀWy of the standardized problem, over the total weight."""
+    squares: np.ndarray
+    """The mean square of each of its targets."""
     weight: float
     n_obs: float
     """The rows that count, or the sum of the weights if they are counts."""
@@ -54,6 +55,8 @@ class Optimum:
     deviance: np.ndarray
     """For each target, the mean of the standardized problem, as is `pearson`."""
     pearson: np.ndarray
+    excess: np.ndarray
+    """How much lower the deviance is at the very optimum."""
     factors: np.ndarray
     """For each target, or for all at once, `f @ f.T` inverts the expected Hessian in the basis."""
 
@@ -85,6 +88,10 @@ class Optimum:
         self.require_freedom()
         return self.pearson / self.df_resid
 
+    @property
+    def dispersion(self) -> np.ndarray:
+        return self.noise * self.weight if self.has_dispersion else np.ones(len(self.pearson))
+
     @cached_property
     def observed_factors(self) -> np.ndarray:
         """As `factors`, for the observed Hessian."""
@@ -115,20 +122,22 @@ def repeated(directions: np.ndarray, n_equations: int) -> np.ndarray:
 def optimum_of(sample: Sample) -> Optimum:
     model, new = sample.model, sample.new
     goal = goal_of(new.data, model.loss, None, "standard", model.provenance.intercept)
-    known = new.data.moments if isinstance(new.data, StreamData) else recalled_moments(sample)
+    known = new.data.moments if isinstance(new.data, StreamData) else None
     problem = pose(new.rows, goal, pairwise=True, moments=known)
     rereadable = can_reread(new.rows)
     geometry = geometry_of(problem, new.rows) if rereadable else geometry_without_rows(problem)[0]
-    problem, line, params, (finite, products, factor) = _prepare(problem, new.predictor.numbers)
+    problem, line, params, (finite, *products, factor) = _prepare(problem, new.predictor.numbers)
     if not finite:
         raise new.data.fault(model.loss)
     eps = float(np.finfo(params.coef.dtype).eps)
     # Rows that are gone are asked for, which is an error, only if few digits would be left.
     whitened = float(geometry.condition) > eps ** (-1 / 3 if rereadable else -0.625)
-    point = sums.Point(problem, params, sample.counts, geometry.root if whitened else None)
-    root, products, factor, shift, remainder, y_scale = _on_host(
+    point = sums.Point(
+        problem, params, sample.counts, 1 / sample.weight_unit, geometry.root if whitened else None
+    )
+    products = _on_host(*products)
+    root, factor, shift, remainder, y_scale = _on_host(
         geometry.root,
-        products,
         factor,
         problem.scaler.shift,
         problem.scaler.remainder,
@@ -141,21 +150,23 @@ def optimum_of(sample: Sample) -> Optimum:
         slopes = _least_squares(new.rows, point, basis, products, geometry, line)
     else:
         slopes = _likelihood(new.rows, point, basis)
-    weight = float(problem.moments.weight)
+    weight = float(problem.moments.weight) * sample.weight_unit
     n_obs = weight if sample.counts and sample.weighted else int(problem.moments.count)
     optimum = Optimum(
         sample,
         point,
         basis,
-        products,
+        products[1],
+        products[2],
         weight,
         n_obs,
         y_scale,
         slopes.deviance,
         slopes.pearson,
+        slopes.excess,
         slopes.factors,
     )
-    _require_near(optimum, slopes.excess)
+    _require_same_rows(optimum)
     return optimum
 
 
@@ -166,7 +177,13 @@ def _prepare(problem: Problem, numbers: jax.Array) -> tuple[Problem, Line, Param
     center, coef, level = numbers[:-1, 0], numbers[:-1, 1:], numbers[-1, 1:]
     level += dot(problem.center - center, coef)
     line = Line(coef, jnp.zeros_like(level), level)
-    facts = problem.moments.finite, problem.products(), problem.factor
+    facts = (
+        problem.moments.finite,
+        problem.gram(),
+        problem.cross(),
+        problem.squares(),
+        problem.factor,
+    )
     return problem, line, problem.params(line), facts
 
 
@@ -174,17 +191,16 @@ def _least_squares(
     rows: Rows,
     point: sums.Point,
     basis: Basis,
-    products: np.ndarray,
+    products: list[np.ndarray],
     geometry: Geometry,
     line: Line,
 ) -> _Slopes:
     """From the moments alone, unless a close fit or dependent features would cost digits."""
     coef, intercept = _on_host(*point.params)
-    p, eps = len(coef), basis.eps
-    gram, cross = products[:p, :p], products[:p, p:]
+    (gram, cross, squares), eps = products, basis.eps
     slope = cross - gram @ coef
     step = basis.root @ (basis.root.T @ slope)
-    error = np.diag(products)[p:] - (coef * (cross + slope) + step * slope).sum(axis=0)
+    error = squares - (coef * (cross + slope) + step * slope).sum(axis=0)
     kept = (error / (1 + (coef**2).sum(axis=0))).min()  # The share that cancellation leaves.
     if basis.whitened or kept < eps ** (0.25 if can_reread(rows) else 0.625):
         start = Estimate(line, np.maximum(error, 0).astype(line.coef.dtype))
@@ -225,29 +241,55 @@ def _factors(grams: sums.Grams, point: sums.Point, basis: Basis) -> np.ndarray:
         ) from None
 
 
-def _require_near(optimum: Optimum, excess: np.ndarray) -> None:
+def _require_same_rows(optimum: Optimum) -> None:
+    """Refuse rows other than those of the fit, and coefficients that are short of the optimum."""
     model, problem = optimum.sample.model, optimum.point.problem
+    count, n_rows = int(problem.moments.count), int(model.info.n_rows)
+    if count != n_rows:
+        raise ValueError(
+            f"The fit used {n_rows:,} rows, and these are {count:,}; pass the rows of the fit."
+        )
     # Small weights would widen the errors of a fixed dispersion until anything passed.
-    count = int(problem.moments.count)
     noise = optimum.noise if optimum.has_dispersion else np.minimum(optimum.noise, 1 / count)
     # Rounding the coefficients moves the prediction, which shows beside a near-perfect fit.
     coef, level = _on_host(optimum.point.params.coef, model.level)
     eps = max(optimum.basis.eps, float(np.finfo(model.coef.dtype).eps))
     rounding = eps * (64 * (1 + np.abs(coef).sum(axis=0)) + 2 * np.abs(level) / optimum.y_scale)
     rounding = rounding.sum() if optimum.point.coupled else rounding
-    near = excess <= _FARTHEST**2 * noise + rounding**2
-    if near.all():
-        return
-    with np.errstate(divide="ignore", invalid="ignore"):
-        distance = np.sqrt(excess / noise)[~near].max()
-    n_rows = int(model.info.n_rows)
-    if count != n_rows:
-        remedy = f"The fit used {n_rows:,} rows, and these are {count:,}; pass the rows of the fit."
-    else:
-        remedy = "Pass the X, y, weights and offset of the fit, or refit with solver=None."
-    raise ValueError(
-        f"The coefficients are {distance:.3g} standard errors from the optimum for this data, so "
-        f"standard errors and p-values would mislead. {remedy}"
+    remedy = "Pass the X, y, weights and offset of the fit"
+    if not (near := optimum.excess <= _FARTHEST**2 * noise + rounding**2).all():
+        with np.errstate(divide="ignore", invalid="ignore"):
+            distance = np.sqrt(optimum.excess / noise)[~near].max()
+        raise ValueError(
+            f"The coefficients are {distance:.3g} standard errors from the optimum for this data, "
+            f"so standard errors and p-values would mislead. {remedy}, or refit with solver=None."
+        )
+    if differing := _differing(optimum, eps, rounding):
+        raise ValueError(f"These rows have {differing} than those of the fit. {remedy}.")
+
+
+def _differing(optimum: Optimum, eps: float, rounding: np.ndarray) -> str | None:
+    """What tells these rows from those of the fit, although they have the same optimum."""
+    model, basis = optimum.sample.model, optimum.basis
+    weight, covariance = float(model.info.weight), model.covariance
+    if 0 < weight < np.inf and not np.isclose(optimum.weight, weight, rtol=1e-4, atol=0):
+        return "another total weight"
+    if basis.intercept and not (covariance and covariance.withheld.any()):
+        mean = (
+            np.asarray(model.center, float) + (covariance.drift if covariance else 0)
+        ) * basis.factor
+        if not np.allclose(mean, basis.center, rtol=100 * eps, atol=eps**0.3):
+            return "other means"
+    squared = isinstance(model.loss, Squared)
+    units = (optimum.y_scale / np.asarray(model.y_scaler.scale, float)) ** 2 if squared else 0.5
+    loss, blur = (
+        np.mean(units * part)
+        for part in (optimum.deviance + optimum.excess, rounding**2 + eps**0.5)
+    )
+    return (
+        None
+        if np.isclose(loss, float(model.info.loss), rtol=0.02, atol=blur)
+        else "other residuals"
     )
 
 

@@ -1,6 +1,5 @@
 """The rows that a model was fitted on, and the models that inference is valid for."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,13 +9,13 @@ import pandas as pd
 from ..._core.pytrees import is_traced
 from ..._core.status import FAILED
 from ..._data.frames.sources import Source, align, as_values
+from ..._data.narrowing import with_weights_over
 from ..._data.schema import is_frame
-from ..._data.streams.reading import Chunk
 from ..._data.streams.sources import Stream
 from ..._model.display import spelt
 from ..._model.inputs import require_rows
 from ..._model.model import Model
-from ..._model.prediction import NewRows, Predictor, default_roles, new_rows
+from ..._model.prediction import NewRows, Predictor, default_roles, new_rows, target_for
 from ..._model.streams.surveys import Roles
 from ..._solvers.solver import is_wide
 from .clusters import factorized, require_clusters
@@ -62,11 +61,6 @@ def check_model(model: Model, *data: Any) -> None:
         )
 
 
-def had_weights(model: Model) -> bool:
-    """As far as their sum shows."""
-    return not math.isclose(float(model.info.weight), int(model.info.n_rows), rel_tol=1e-5)
-
-
 @dataclass(frozen=True)
 class Sample:
     model: Model
@@ -79,6 +73,10 @@ class Sample:
     @property
     def weighted(self) -> bool:
         return self.new.data.table.weights is not None or self.log_weights is not None
+
+    @property
+    def weight_unit(self) -> float:
+        return float(self.new.weight_unit or 1)
 
     @property
     def origin(self) -> np.ndarray:
@@ -106,14 +104,15 @@ def sample_of(
         new, log_weights = streamed_rows(model, X, Roles(y, weights, offset), missing, cluster)
     else:
         require_rows(X)
-        defaults = default_roles(model) if is_frame(X) else Roles()
-        y, weights, _ = Roles(y, weights).of(Chunk(X), defaults)
-        new = new_rows(model, X, y, weights=weights, offset=offset, missing=missing)
+        weights = default_roles(model).weights if weights is None and is_frame(X) else weights
+        new = new_rows(
+            model, X, target_for(model, X, y), weights=weights, offset=offset, missing=missing
+        )
         log_weights = None
     sample = Sample(model, new, counts, log_weights)
     if new.rows.n_rows == 0 or is_wide(new.rows.n_rows, new.rows.n_features):
         raise too_few_rows(new.rows.n_rows, model.coef.size)
-    if not sample.weighted and had_weights(model):
+    if not sample.weighted and model.provenance.weighted:
         raise ValueError(
             "The fit had weights, and the errors depend on them; pass the same `weights`."
         )
@@ -122,7 +121,7 @@ def sample_of(
     # Without an intercept, moving the features would change the model.
     numbers = np.array(new.predictor.numbers)
     numbers[:-1, 0] = model.center
-    rows = new.placement.rows(new.data.table, schema)
+    rows = new.placement.rows(with_weights_over(new.data.table, new.weight_unit), schema)
     return replace(sample, new=replace(new, rows=rows, predictor=Predictor(numbers, model.loss)))  # type: ignore[arg-type]
 
 
@@ -144,6 +143,8 @@ def cluster_codes(sample: Sample, X: Any, cluster: Any) -> np.ndarray:
     else:
         labels = as_values(align(cluster, source.index if source else None, "cluster"))
     n_rows = source.n_rows if source else len(X)
+    if labels.shape != (n_rows,) and source and all(map(source.matches, labels[:9].tolist())):
+        raise ValueError("cluster names several columns, and only one is supported.")
     if labels.shape != (n_rows,):
         raise ValueError(
             f"cluster has shape {labels.shape}, but X has {n_rows:,} rows; pass one label per row."

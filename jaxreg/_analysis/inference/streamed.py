@@ -16,7 +16,7 @@ from ..._data.streams.rows import StreamRows, refuse_second_pass
 from ..._data.streams.sources import Stream
 from ..._data.table import Table
 from ..._model.model import Model
-from ..._model.prediction import NewRows, default_roles, predictor_of
+from ..._model.prediction import NewRows, default_roles, offset_for, predictor_of
 from ..._model.streams.data import FLOAT64, Matcher, measured_data
 from ..._model.streams.surveys import Roles
 from .clusters import factorized, require_clusters
@@ -40,7 +40,10 @@ def streamed_rows(
 ) -> tuple[NewRows, float | None]:
     """After one pass: the rows, and the sum of the logarithms of any weights that they have."""
     p, defaults = len(model.center), default_roles(model)
-    matcher = Matcher(model.schema, model.classes, p, roles, missing, defaults=defaults)
+    roles = roles._replace(offset=offset_for(model, stream, roles.offset))
+    matcher = Matcher(
+        model.schema, model.classes, p, roles, missing, "raise", defaults, model.targets
+    )
     with FLOAT64.scope():
         rows = matcher.rows(stream, cluster)
         data, found = measured_data(matcher, rows, model.loss, model.level.size, True)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ..._core.entry import in_usual_modes
 from ..._core.losses import Squared
 from ..._data.arrays import shared_index
 from ..._data.streams.sources import Stream
@@ -20,6 +21,7 @@ from .summary import COLUMNS, Summary
 from .sums import cluster_scatter
 
 
+@in_usual_modes
 def summarize(
     model: Model,
     X: Any,
@@ -80,6 +82,7 @@ def summarize(
     names: pd.Index = pd.Index(term_names(model))
     index = pd.MultiIndex.from_product([_as_index(targets), names]) if several else names
 
+    determined = optimum.basis.identified[1 - optimum.basis.intercept :]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         coef, stderr, matrices = _estimates(optimum, covariance)
         statistic = coef / stderr
@@ -103,6 +106,7 @@ def summarize(
         vif=pd.Series(optimum.basis.inflation, names[optimum.basis.intercept :], name="vif"),
         baseline=outputs[0] if optimum.point.coupled else None,
         r2_centered=optimum.basis.intercept if least_squares else None,
+        identified=pd.Series(np.resize(determined, len(index)), index, name="identified"),
         _matrices=matrices,
         **{
             name: float(values[0]) if len(values) == 1 else pd.Series(values, _as_index(targets))
@@ -145,7 +149,7 @@ def _figures(optimum: Optimum, likelihood: np.ndarray) -> dict[str, Any]:
     total = optimum.weight * optimum.y_scale**2
     return {
         "deviance": optimum.deviance * total,
-        "dispersion": optimum.noise * total if optimum.has_dispersion else np.ones(len(total)),
+        "dispersion": optimum.dispersion * optimum.y_scale**2,
         "log_likelihood": likelihood,
         "aic": 2 * optimum.n_params - 2 * likelihood,
         "bic": np.log(optimum.n_obs) * optimum.n_params - 2 * likelihood,
@@ -155,12 +159,13 @@ def _figures(optimum: Optimum, likelihood: np.ndarray) -> dict[str, Any]:
 def _explained(optimum: Optimum, covariance: Covariance, freedom: float) -> dict[str, Any]:
     """The figures of least squares. F is the Wald test that every slope is 0."""
     basis, first = optimum.basis, int(optimum.basis.intercept)
-    p, count = len(basis.root), basis.rank - first
-    unexplained = optimum.deviance / np.diag(optimum.products)[p:]
-    unexplained[np.diag(optimum.products)[p:] == 0] = np.nan
-    along = optimum.products[p:, :p] @ basis.in_standard[1:] @ covariance.factors[0]
-    pairs = zip(along[:, first:], covariance.middle[:, first:, first:], strict=True)
-    f = np.array([_wald(slopes, middle, basis.eps) for slopes, middle in pairs]) / count
+    count = basis.rank - first
+    unexplained = np.where(optimum.squares == 0, np.nan, optimum.deviance / optimum.squares)
+    along = optimum.cross.T @ basis.in_standard[1:] @ covariance.factors[0]
+    each = zip(
+        along[:, first:], covariance.middle[:, first:, first:], covariance.floor, strict=True
+    )
+    f = np.array([_wald(*own, basis.eps) for own in each]) / count
     return {
         "residual_sd": np.sqrt(optimum.noise * optimum.weight) * optimum.y_scale,
         "r2": 1 - unexplained,
@@ -170,13 +175,13 @@ def _explained(optimum: Optimum, covariance: Covariance, freedom: float) -> dict
     }
 
 
-def _wald(slopes: np.ndarray, covariance: np.ndarray, eps: float) -> float:
+def _wald(slopes: np.ndarray, covariance: np.ndarray, floor: float, eps: float) -> float:
     """NaN if some direction has no variance but rounding's, as with fewer clusters than slopes."""
     try:
         lower = np.linalg.cholesky(covariance)
     except np.linalg.LinAlgError:
         return np.nan
-    if not (np.diag(lower) ** 2 > eps**0.7 * np.diag(covariance)).all():
+    if not (np.diag(lower) ** 2 > eps**0.7 * np.diag(covariance) + floor).all():
         return np.nan
     return float((np.linalg.solve(lower, slopes) ** 2).sum())
 

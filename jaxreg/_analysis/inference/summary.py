@@ -39,6 +39,8 @@ class Summary:
     """`coef stderr statistic pvalue lower upper` for each term, with the intercept first. Several
     targets or classes make an outer level of the index. A term that the data does not determine
     has NaN for all but `coef`."""
+    identified: pd.Series
+    """Which rows of `table` the data determines."""
     loss: str
     cov: str
     level: float
@@ -69,11 +71,6 @@ class Summary:
     f_statistic: "Figure | None" = None
     f_pvalue: "Figure | None" = None
     _matrices: np.ndarray
-
-    @property
-    def identified(self) -> pd.Series:
-        """Which rows of `table` the data determines."""
-        return self.table["stderr"].notna().rename("identified")
 
     @property
     def covariance(self) -> pd.DataFrame:
@@ -114,15 +111,19 @@ class Summary:
         inflation = [""] * (len(self.table) // self._n_outputs - len(self.vif))
         inflation += [f"{value:.3g}" for value in self.vif]
         lines = zip(
-            self.table.index, self.table.to_numpy(), inflation * self._n_outputs, strict=True
+            self.table.index,
+            self.table.to_numpy(),
+            inflation * self._n_outputs,
+            self.identified,
+            strict=True,
         )
-        for label, (coef, stderr, statistic, pvalue, lower, upper), vif in lines:
+        for label, (coef, stderr, statistic, pvalue, lower, upper), vif, identified in lines:
             cells = [
                 f"{stderr:.4g}",
                 f"{statistic:.2f}" if abs(statistic) < 1e6 else f"{statistic:.2g}",
             ]
             cells += [_chance(pvalue), f"{lower:.6g}", f"{upper:.6g}", vif]
-            cells = ["*", *[""] * 5] if np.isnan(stderr) else cells
+            cells = ["†" if identified else "*", *[""] * 5] if np.isnan(stderr) else cells
             rows.append([*(label if depth > 1 else [label]), f"{coef:.6g}", *cells])
         return rows
 
@@ -149,6 +150,11 @@ class Summary:
             notes.append(
                 "* Not identified: the column is constant or depends on others, so its coefficient "
                 "is a convention and has no standard error."
+            )
+        if (self.identified & self.table["stderr"].isna()).any():
+            notes.append(
+                "† No test: these errors would be 0 but for rounding, as when a term rests on one "
+                "row, or on whole clusters with too few others beside them."
             )
         if self.baseline is not None:
             notes.append(f"Coefficients are log odds against the class {self.baseline!r}.")

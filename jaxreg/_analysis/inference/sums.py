@@ -34,6 +34,8 @@ class Point:
     params: Params
     counts: Any
     """Whether a weight is a number of equal rows."""
+    unit_weight: Any
+    """The weight, in these rows, of what the user gave weight 1."""
     whitening: jax.Array | None
     """Applied to nearly dependent features, whose own products would lose twice the digits."""
 
@@ -71,7 +73,9 @@ class Point:
 
     def single(self, block: Block) -> jax.Array:
         """The share of one observation in each row of a view."""
-        return jnp.where(self.counts, 1 / self.problem.moments.weight, block.weights)[:, None]
+        return jnp.where(
+            self.counts, self.unit_weight / self.problem.moments.weight, block.weights
+        )[:, None]
 
 
 class Grams(NamedTuple):
@@ -211,8 +215,8 @@ def _hessian(block: Block, point: Point) -> Grams:
 def _scatter(block: Block, point: Point, factors: jax.Array | None, power: Any) -> Grams:
     block, linear = point.view(block)
     G = point.gradient(linear, block.y)
-    first, second = np.triu_indices(G.shape[1])
-    squares = (G[:, first] * G[:, second] if point.coupled else G**2) * point.single(block)
+    first, second = np.triu_indices(G.shape[1]) if point.coupled else (slice(None),) * 2
+    squares = G[:, first] * G[:, second] * point.single(block)
     if factors is not None:
         rest = 1 - _leverage(block, linear, point, factors)
         squares /= jnp.where(rest > epsilon(rest) ** 0.6, rest, jnp.nan) ** power

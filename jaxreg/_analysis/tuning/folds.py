@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._core.batching import batches_from
+from ..._core.entry import unmasked
 from ..._core.keys import key_words
 from ..._core.losses import Logistic, Loss
 from ..._core.rows import Rows
@@ -54,9 +55,9 @@ def _given(data: Data, X: Any, folds: Any) -> np.ndarray:
         from ..._data.frames.sources import align
 
         folds = align(folds, X.index, "folds")
-    folds, kept = np.asarray(folds), data.table.kept
-    if kept is None:
-        n = data.table.n_rows
+    folds, kept = unmasked(folds), data.table.kept
+    if kept is None or len(folds) == len(kept):  # Such as those of an earlier result.
+        n, kept = data.table.n_rows, None
     else:
         from ..._data.frames.sources import Source
 

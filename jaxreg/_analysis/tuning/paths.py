@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..._core.entry import in_usual_modes
 from ..._core.losses import SQUARED, LossLike, as_loss
 from ..._core.penalties import Lasso, Penalty
 from ..._core.rows import Rows
@@ -62,6 +63,7 @@ class Path:
         return replace(model, penalty=replace(model.penalty, alpha=float(self.alphas[index])))
 
 
+@in_usual_modes
 def fit_path(
     X: Any,
     y: Any = None,
@@ -95,6 +97,7 @@ def fit_path(
         solver,
         penalty,
         scaling,
+        intercept,
         weights=weights,
         offset=offset,
         features=features,
@@ -106,14 +109,14 @@ def fit_path(
         rows = rows_of(data, task.placement, task.origin)
         problem = data.problem(task.job.goal, rows, task.job.pairwise)
         path = path_of(task, problem, rows, alphas)
-    report_path(path, path.status)
+    report_path(path, path.status, data)
     return path
 
 
-def report_path(path: Path, statuses: Any) -> None:
+def report_path(path: Path, statuses: Any, data: Data) -> None:
     """Raise as `fit` would if every alpha failed, and else warn once."""
     if np.all(np.asarray(path.status) & FAILED):
-        report(path[0])
+        report(path[0], data)
     report_all(statuses, [float(f"{alpha:.3g}") for alpha in path.alphas], "alphas")
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._core.batching import batches_from
+from ..._core.entry import unmasked
 from ..._core.keys import key_words
 from ..._data.schema import Schema
 from ..._data.streams.reading import Chunk
@@ -34,7 +35,7 @@ class Deal:
         if isinstance(X, Tally):
             raise TypeError("Moments cannot be split into folds; pass the data or a stream.")
         if np.ndim(folds):
-            numbers = np.asarray(folds)
+            numbers = unmasked(folds)
             if numbers.ndim > 1 or numbers.dtype.kind not in "biuf" or np.isnan(numbers).any():
                 raise ValueError("folds must hold a fold number for each row, with none missing.")
             return cls(numbers=numbers)

@@ -43,7 +43,9 @@ def sweep(problem: Problem, rows: Any, solver: Solver, alphas: np.ndarray) -> So
         found = solve_along(solver, problem, wide_rows(problem, rows), falling)
     elif not can_reread(rows):
         each = [best_of_moments(with_alpha(problem, alpha), solver) for alpha in falling]
-        found = jax.tree.map(lambda *parts: np.stack(parts), *(replace(s, root=None) for s in each))
+        found = jax.tree.map(
+            lambda *parts: np.stack(parts), *(replace(s, root=None, residual_sd=None) for s in each)
+        )
     elif isinstance(rows, HostRows) and rows.fits_one_window:
         found = rows.compiled(_warm_sweep, problem, solver, falling)
     else:
@@ -57,7 +59,7 @@ def _warm_sweep(rows: Rows, problem: Problem, solver: Any, alphas: Any) -> Solut
             solution = solver.solve_from(with_alpha(problem, alpha), rows, start)
         else:
             solution = solver.solve(with_alpha(problem, alpha), rows, Run(), None)
-        return _next_start(solution.line, start), replace(solution, root=None)
+        return _next_start(solution.line, start), replace(solution, root=None, residual_sd=None)
 
     start, solutions = _null_line(problem, rows), []
     if rows.traced:
@@ -131,8 +133,7 @@ def _curvature(problem: Problem) -> jax.Array:
 def _strongest(problem: Problem, params: Params, gradient: jax.Array | None) -> jax.Array:
     """The least strength at which the L1 part holds these coefficients where they are."""
     if gradient is None:
-        p, products = problem.n_features, problem.products()
-        gradient = dot(products[:p, :p], params.coef) - products[:p, p:]
+        gradient = dot(problem.gram(), params.coef) - problem.cross()
     terms = problem.terms
     slope = steepest_slope(params.coef, gradient, terms._replace(l1=0 * terms.l1))
     return ratio(jnp.abs(slope), terms.l1).max()
@@ -185,7 +186,7 @@ def _squared_losses(problem: Problem, lines: Line, moments: Moments) -> tuple[ja
     coef = lines.coef.mT
     bias = (shift[p:] - lines.level) + remainder[p:]
     bias -= dot(coef, shift[:p] - problem.center + remainder[:p])
-    own = jnp.broadcast_to(jnp.eye(coef.shape[1], dtype=coef.dtype), (*bias.shape, coef.shape[1]))
-    residual = jnp.concatenate([-coef, own], axis=2) * moments.spread
-    error = (dot(residual, moments.correlation) * residual).sum(axis=2) + bias**2
-    return error / 2, (error < epsilon(error) ** 0.4 * (residual**2).sum(axis=2)).any()
+    coef, spread = coef * moments.spread[:p], moments.spread[p:]
+    gram, cross = moments.correlation[:, :p], moments.correlation[:, p:].T * spread[:, None]
+    error = spread**2 + (coef * (dot(coef, gram) - 2 * cross)).sum(axis=2) + bias**2
+    return error / 2, (error < epsilon(error) ** 0.4 * (spread**2 + (coef**2).sum(axis=2))).any()

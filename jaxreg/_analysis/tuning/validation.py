@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._core.design import Layout
+from ..._core.entry import in_usual_modes
 from ..._core.linalg import dot
 from ..._core.losses import SQUARED, LossLike, as_loss
 from ..._core.penalties import Penalty
@@ -41,6 +42,9 @@ from .paths import LASSO, Path, path_of, path_task, report_path
 from .stream_folds import Deal, stream_splits
 from .sweeps import is_quadratic, mean_losses, sweep
 
+_EXTENSION, _MOST_EXTENSIONS = 1000, 4
+"""A default grid whose best alpha is its last is stretched by this factor, at most so often."""
+
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
@@ -64,6 +68,7 @@ class CrossValidation:
     """The fold of each row that was not dropped, or -1 if its weight is 0. None for a stream."""
 
 
+@in_usual_modes
 def cross_validate(
     X: Any,
     y: Any = None,
@@ -94,6 +99,11 @@ def cross_validate(
     """
     require_eager("cross_validate", X, y, weights, offset, penalty, alphas, loss, folds, key)
     loss = as_loss(loss)
+    if hasattr(folds, "split") or (
+        isinstance(folds, list | tuple)
+        and any(map(np.ndim, (f[0] if isinstance(f, tuple | list) else f for f in folds[:1])))
+    ):
+        raise TypeError("folds must be a count, or each row's fold number.")
     dealing = {"dealer": Deal.of(X, folds, key)} if is_streamed(X) else {}
     data = data_to_fit(
         X,
@@ -102,6 +112,7 @@ def cross_validate(
         solver,
         penalty,
         scaling,
+        intercept,
         weights=weights,
         offset=offset,
         features=features,
@@ -137,6 +148,47 @@ def validate(
     task: Task, rows: Rows, total: Statistics, splits: Sequence[Split], alphas: Any, folds: Any
 ) -> CrossValidation:
     """Cross-validate from the statistics of all `rows` and of each split, however they came."""
+    _check_outcomes(task, splits)
+    result, statuses = _validate(task, rows, total, splits, alphas, folds)
+    for _ in range(_MOST_EXTENSIONS if np.ndim(alphas) == 0 else 0):
+        if not _still_falls(result):
+            break
+        wider = np.geomspace(result.alphas[0], result.alphas[-1] / _EXTENSION, len(result.alphas))
+        further, their_statuses = _validate(task, rows, total, splits, wider, folds)
+        if np.any(their_statuses & ~np.bitwise_or.reduce(statuses)):  # Too weak to hold the fit.
+            break
+        result, statuses = further, their_statuses
+    report_path(result.path, statuses, task.data)
+    return result
+
+
+def _still_falls(result: CrossValidation) -> bool:
+    """Whether the best alpha is the last, and a weaker one promises a loss that is really lower."""
+    if len(result.alphas) < 2 or result.best_alpha != result.alphas[-1]:
+        return False
+    (before, last), decades = result.mean_loss[-2:], np.log10(result.alphas[-2] / result.alphas[-1])
+    return bool((before - last) / decades > 1e-3 * abs(last))
+
+
+def _check_outcomes(task: Task, splits: Sequence[Split]) -> None:
+    """Refuse a fold without which y is all 0, or all one class. No penalty helps there."""
+    loss, p = task.job.goal.loss, task.data.n_features
+    if not (loss.separates and loss.is_likelihood and task.job.goal.intercept):
+        return
+    for number, split in enumerate(splits):
+        rest = jax.device_get(split.training.moments)
+        means = (rest.shift + rest.remainder)[p:][rest.spread[p:] == 0]
+        if (means == 0).any() or (loss.classifies and (means == 1).any()):
+            raise ValueError(
+                f"Outside fold {number}, y is always {means[0]:g}, so the fit that holds out that "
+                f"fold has no optimum. Spread the other values of y over two or more folds."
+            )
+
+
+def _validate(
+    task: Task, rows: Rows, total: Statistics, splits: Sequence[Split], alphas: Any, folds: Any
+) -> tuple[CrossValidation, np.ndarray]:
+    """The result at these alphas, and for each the flags of all its fits."""
     job, p, layout = task.job, task.data.n_features, layout_of(task.data.schema)
     path = path_of(task, total.problem(job, p), rows, alphas)
     alphas = path.alphas
@@ -170,12 +222,10 @@ def validate(
             "At every alpha, some fold had no finite optimum or no finite held-out loss. Use "
             "larger alphas, and penalise every feature that can give y away."
         )
-    report_path(path, statuses)
     best = int(np.lexsort((-alphas, usable))[0])
     within = alphas[usable <= usable[best] + stderr[best]].max(initial=alphas[best])
-    return CrossValidation(
-        alphas, mean, stderr, float(alphas[best]), float(within), path[best], path, fold_loss, folds
-    )
+    chosen = float(alphas[best]), float(within), path[best]
+    return CrossValidation(alphas, mean, stderr, *chosen, path, fold_loss, folds), statuses
 
 
 def _splits(task: Task, folds: np.ndarray, gapped: Any) -> tuple[Statistics, list[Split]]:

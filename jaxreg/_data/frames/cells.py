@@ -92,13 +92,13 @@ def infer(values: Values, what: str, row: RowNamer, remedy: str) -> tuple[Kind, 
     if values.dtype.kind in "fiub":
         return "number", to_numbers(values, what, row)
     if values.dtype.kind in "Mm":
-        return "date", to_days(values, what, row)
+        return "date", to_days(values, what, row, zone_of(values))
     if values.dtype.kind == "c":
         raise ValueError(f"{what} holds complex numbers; split it into its real parts.")
     cells = split_cells(values, what)
     sample = cells.distinct[: 2 * MAX_WIDTH]  # Enough to tell, and quick on a million IDs.
     if sample and all(isinstance(cell, _TIMES) for cell in sample):
-        return "date", to_days(values, what, row)
+        return "date", to_days(values, what, row, zone_of(values))
     if _mostly_numbers(sample, cells):
         problem = f"is mostly numbers, but holds {{}}. Correct that cell or blank it{remedy}."
         return "number", _parse(cells, parse_number, what, row, problem)
@@ -120,39 +120,71 @@ def to_numbers(values: Values, what: str, row: RowNamer) -> np.ndarray:
     return values.to_numpy(stored if stored.kind == "f" else np.float64, na_value=np.nan)
 
 
-def to_days(values: Values, what: str, row: RowNamer) -> np.ndarray:
-    """Dates as days since 1970 in UTC, and durations in days, with NaN where missing."""
-    if values.dtype.kind == "M":
-        dates = pd.DatetimeIndex(values)
-        return _days(dates if dates.tz is None else dates.tz_convert(None))
-    if values.dtype.kind == "m":
-        return _days(pd.TimedeltaIndex(values))
+def zone_of(values: Values) -> str | None:
+    """The time zone of a column of dates, or else of its first, by a name that pandas reads."""
+    dates = pd.Series(values, copy=False).dropna()
+    zone = getattr(dates.iloc[0], "tzinfo", None) if len(dates) else None
+    if zone is None:
+        return None
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # Of zoneinfo, or of pytz.
+    return name or str(datetime.timezone(dates.iloc[0].utcoffset()))
+
+
+def to_days(values: Values, what: str, row: RowNamer, zone: str | None) -> np.ndarray:
+    """Dates as days since 1970 in UTC, and durations in days, with NaN where missing.
+
+    A time with no zone is one on the clock of `zone`. Where that is None, no time may have one.
+    """
+
+    def days(times: Any) -> Any:
+        if not hasattr(times, "tz"):
+            return times.to_numpy() / _DAY
+        if zone is None and times.tz is not None:
+            raise ValueError(
+                f"{what} has times in the zone {times.tz}, but those that it is fitted on have "
+                f"none. Give both a zone with tz_localize, or neither."
+            )
+        if zone is not None:
+            times = (times if times.tz else _on_the_clock(times, zone, what)).tz_convert(None)
+        return (times.to_numpy() - np.datetime64(0, "D")) / _DAY
+
+    def parse(cell: Any) -> float | None:
+        time = _parse_time(cell)
+        return None if time is None else math.nan if time is pd.NaT else days(time)
+
+    if values.dtype.kind in "Mm":
+        return days((pd.DatetimeIndex if values.dtype.kind == "M" else pd.TimedeltaIndex)(values))
     problem = "must be dates or durations, but holds {}. Write it as 2011-01-31, or as 3 days."
-    return _parse(split_cells(values, what).without_markers(), _parse_days, what, row, problem)
+    return _parse(split_cells(values, what).without_markers(), parse, what, row, problem)
 
 
-def _days(times: Any) -> Any:
-    array = times.to_numpy()
-    return (array - np.datetime64(0, "D") if array.dtype.kind == "M" else array) / _DAY
+def _on_the_clock(times: Any, zone: str, what: str) -> Any:
+    local = times.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    if np.any(unclear := pd.isna(local) & ~np.asarray(pd.isna(times))):
+        time = times[unclear][0] if np.ndim(unclear) else times
+        raise ValueError(
+            f"{what} has {time}, which the clocks of {zone} skip or show twice. Write it with its "
+            f"offset from UTC, such as +01:00."
+        )
+    return local
 
 
-def _parse_days(cell: Any) -> float | None:
+def _parse_time(cell: Any) -> Any:
+    """A Timestamp, a Timedelta or NaT, or None if the cell is none of them."""
     if isinstance(cell, pd.Period):
-        cell = cell.start_time
-    elif isinstance(cell, str):
+        return cell.start_time
+    if isinstance(cell, str):
         cell = cell.strip()
         try:
             if "day" in cell or cell.startswith("P"):
-                cell = pd.Timedelta(cell)
-            else:  # Year first only, as 01/02/2011 means different days in different places.
-                cell = pd.to_datetime(cell, format="ISO8601") if cell else pd.NaT
+                return pd.Timedelta(cell)
+            # Year first only, as 01/02/2011 means different days in different places.
+            return pd.to_datetime(cell, format="ISO8601") if cell else pd.NaT
         except ValueError:
             return None
-    if cell is pd.NaT:
-        return math.nan
     if isinstance(cell, datetime.timedelta | np.timedelta64):
-        return _days(pd.Timedelta(cell))
-    return _days(pd.Timestamp(cell)) if isinstance(cell, datetime.date | np.datetime64) else None
+        return pd.Timedelta(cell)
+    return pd.Timestamp(cell) if isinstance(cell, datetime.date | np.datetime64) else None
 
 
 def _parse(

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import shared_index
-from ..schema import Clash, Column, Label, Order, Schema, plain
+from ..schema import Baselines, Clash, Column, Label, Order, Schema, declared_order
 from ..table import Table
-from .cells import Cells, infer, split_cells, to_days, to_numbers
+from .cells import Cells, infer, split_cells, to_days, to_numbers, zone_of
 from .levels import check_width, find_levels, missing_text
-from .roles import ROLES, Role, in_order_of, read_role, refuse_leak
+from .roles import ROLES, Role, read_role, refuse_leak
 from .selection import Rows, means
 from .sources import Source
 
 
-def learn(X: Any, y: Any, *, every_level: bool = False, **options: Any) -> tuple[Schema, Table]:
+def learn(X: Any, y: Any, *, baselines: Baselines = "all", **options: Any) -> tuple[Schema, Table]:
     """The schema of a training frame, and its numbers. The options are those of `learn_rows`.
 
     Under `missing="raise"`, NaN is left in the numbers for the fitting pass to find.
@@ -27,7 +27,7 @@ def learn(X: Any, y: Any, *, every_level: bool = False, **options: Any) -> tuple
     (('g[b]', 'x'), [1, 0, 1])
     """
     schema, rows, _ = learn_rows(X, y, **options)
-    schema = replace(schema, every_level=every_level)
+    schema = schema.with_baselines(baselines)
     return schema, rows.table(schema, unseen="raise")
 
 
@@ -67,14 +67,14 @@ def learn_rows(
                 column.name, cells, rows.counted, declared=vouched, ordered=ordered
             )
             if None in levels and missing == "raise":
-                raise missing_text(column.name, rows.first(cells.codes < 0))
+                raise missing_text(column.name, rows.first(cells.codes < 0), has_y=True)
             columns[i] = replace(column, levels=levels or (None,))
         elif fills is not None:
             columns[i] = replace(column, fill=next(fills))
     check_width(columns)
 
-    target, weights, offset = (role.name for role in roles)
-    schema = Schema(tuple(columns), True, missing == "impute", target, offset, weights)
+    target, weights, offset = (role.name if role.positions else None for role in roles)
+    schema = Schema(tuple(columns), missing == "impute", target, offset, weights)
     return schema, rows, tuple(orders)
 
 
@@ -83,9 +83,9 @@ def _read(
 ) -> tuple[Column, Any, Order]:
     name, values = source.names[position], source.values(position)
     what = f"Column {name!r}"
-    order: Order = () if declared else None
-    if isinstance(values, pd.Categorical):
-        order = tuple(map(plain, values.categories))
+    order: Order = (
+        declared_order(values) if declared or isinstance(values, pd.Categorical) else None
+    )
     if declared or name in texts:
         return Column(name, "category"), split_cells(values, what), order
     try:
@@ -94,7 +94,7 @@ def _read(
         if whole:
             raise
         raise Clash(str(error), name) from None
-    return Column(name, kind), read, order
+    return Column(name, kind, zone=zone_of(values) if kind == "date" else None), read, order
 
 
 def encode(
@@ -115,9 +115,10 @@ def encode(
     check_choice("unseen", unseen, ("raise", "average"))
     names = tuple(column.name for column in schema.columns)
     source = Source(X, expected=names)
-    roles = read_roles(source, y, weights, offset)
-    roles[0] = in_order_of(roles[0], schema.target)
     positions = [source.find(name, "a feature of the model") for name in names]
+    if isinstance(offset, int) and source.matches(offset) and offset in names:
+        offset = float(offset)  # As in offset=0, beside a feature that is numbered 0.
+    roles = read_roles(source, y, weights, offset)
     data: list[np.ndarray | Cells] = []
     for column, position in zip(schema.columns, positions, strict=True):
         values, what = source.values(position), f"Column {column.name!r}"
@@ -125,9 +126,10 @@ def encode(
             cells = split_cells(values, what)
             # A few new rows cannot show, as the training file did, that NA stands for a gap.
             data.append(cells.without_markers(column.levels) if schema.impute else cells)
+        elif column.kind == "date":
+            data.append(to_days(values, what, source.row, column.zone))
         else:
-            convert = to_days if column.kind == "date" else to_numbers
-            data.append(convert(values, what, source.row))
+            data.append(to_numbers(values, what, source.row))
     policy = "raise" if missing != "drop" else "impute" if schema.impute else "drop"
     return Rows(source, positions, data, roles, policy).table(schema, unseen)
 

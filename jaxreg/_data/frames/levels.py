@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..faults import gap_remedy
 from ..markers import is_marker
 from ..schema import MAX_WIDTH, Column, Label, plain
 from .cells import Cells, RowNamer, parse_number_or_truth
@@ -62,6 +63,7 @@ def match_levels(
     *,
     impute: bool,
     unseen: str,
+    has_y: bool,
 ) -> np.ndarray:
     """Each row's level number. A row that is not `counted` and has no level gets 0."""
     levels, average = column.levels, len(column.levels)
@@ -79,7 +81,7 @@ def match_levels(
         return codes
     first = bad.argmax()
     if codes[first] == _MISSING:
-        raise missing_text(column.name, row(first))
+        raise missing_text(column.name, row(first), has_y)
     if codes[first] == _MISSING_OR_LEVEL:
         marker = next(filter(is_marker, levels))
         raise ValueError(
@@ -101,11 +103,8 @@ def match_levels(
     )
 
 
-def missing_text(name: Label, row: str) -> ValueError:
-    return ValueError(
-        f"Column {name!r} has a missing value in {row}. Fill it in, or fit with "
-        'missing="drop" to leave out such training rows or missing="impute" to give them a level.'
-    )
+def missing_text(name: Label, row: str, has_y: bool) -> ValueError:
+    return ValueError(f"Column {name!r} has a missing value in {row}; {gap_remedy('X', has_y)}.")
 
 
 def _match(distinct: list[Any], levels: tuple[Label, ...], unseen: int) -> list[int]:

@@ -1,12 +1,13 @@
 """The target, weights and offset: columns of the frame, or data given beside it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..schema import Label, plain
+from ..schema import Label, declared_order, plain
 from .cells import Cells, infer, to_numbers
 from .sources import Source, Values, align, as_pandas, as_values
 
@@ -21,6 +22,8 @@ class Role:
     """The columns of the frame that were named for this role."""
     given: tuple[tuple[Label, Values], ...] = ()
     """The named columns that came beside the frame."""
+    order: tuple[Label, ...] = ()
+    """The order that a categorical column declares for its labels."""
 
 
 def read_role(source: Source, role: str, data: Any) -> Role:
@@ -28,7 +31,7 @@ def read_role(source: Source, role: str, data: Any) -> Role:
     if data is None:
         return Role()
     given: tuple[tuple[Label, Values], ...] = ()
-    if (wanted := _column_names(source, data)) is not None:
+    if (wanted := _column_names(source, role, data)) is not None:
         positions = tuple(source.find(name, f"given as {role}") for name in wanted)
         names, columns = [source.names[i] for i in positions], [source.values(i) for i in positions]
         flat = not isinstance(data, list | tuple) or bool(source.matches(data))
@@ -43,43 +46,31 @@ def read_role(source: Source, role: str, data: Any) -> Role:
         read = _target if role == "y" else to_numbers
         arrays.append(read(column, what, source.row))
     if flat or role != "y":
-        return Role(arrays[0], names[0], positions, given)
-    return Role(np.stack(arrays, axis=1), None if None in names else tuple(names), positions, given)
-
-
-def in_order_of(y: Role, targets: Label) -> Role:
-    """Several named targets, in the order that they had in training."""
-    names = y.name
-    if y.values is None or y.values.ndim == 1 or names == targets:
-        return y
-    if not (isinstance(names, tuple) and isinstance(targets, tuple) and len(names) == len(targets)):
-        return y
-    if set(names) == set(targets) and len(set(names)) == len(names):
-        return replace(y, values=y.values[:, list(map(names.index, targets))], name=targets)
-    if len(names) == 1 or tuple(range(len(names))) in (names, targets):
-        return y  # Numbered columns have no names to go by.
-    raise ValueError(
-        f"y has the columns {list(names)}, but the model's targets are {list(targets)}. Rename "
-        "them, or pass y as `.to_numpy()` to pair them by position."
-    )
+        return Role(arrays[0], names[0], positions, given, declared_order(columns[0]))
+    name = None if None in names else tuple(names)
+    return Role(np.stack(arrays, axis=1), name, positions, given, declared_order(columns[0]))
 
 
 def refuse_leak(source: Source, y: Role) -> None:
-    """Refuse a target that was given beside the frame but is still in it."""
+    """Refuse a target that was given beside the frame while a column of its name is still in it.
+
+    Its values may differ, as those of `np.log(frame.price)` do. A mere number names nothing, so
+    there the values decide.
+    """
     for name, values in y.given:
         for position in source.matches(name) if name is not None else ():
-            if position >= source.n_columns:
-                continue
-            ours, theirs = np.asarray(values), np.asarray(source.values(position))
-            present = ~pd.isna(ours)
-            if (present == ~pd.isna(theirs)).all() and (ours[present] == theirs[present]).all():
+            if position < source.n_columns and (
+                not isinstance(name, int)
+                or pd.Series(values).equals(pd.Series(source.values(position)))
+            ):
                 raise ValueError(
                     f"The target {name!r} is also a column of X, so it would predict itself. "
-                    f"Pass its name, as in fit(frame, {name!r}), or drop it from X."
+                    f"Pass its name, as in fit(frame, {name!r}), drop it from X, or list the "
+                    f"`features`."
                 )
 
 
-def _column_names(source: Source, data: Any) -> list[Any] | None:
+def _column_names(source: Source, role: str, data: Any) -> list[Any] | None:
     """The column names that `data` stands for, or None if it holds the values themselves."""
     if isinstance(data, list | tuple):
         if isinstance(data, tuple) and source.matches(data):
@@ -93,9 +84,12 @@ def _column_names(source: Source, data: Any) -> list[Any] | None:
         return list(data) if is_text and len(data) != source.n_rows else None
     if isinstance(data, str):
         return [data]
-    if pd.api.types.is_scalar(data) and (source.matches(data) or source.n_rows != 1):
-        return [data]
-    return None
+    if not pd.api.types.is_scalar(data):
+        return None
+    if isinstance(data, Real):  # A whole number may name a column. Else it stands for every row.
+        named = not isinstance(data, float) and source.matches(data)
+        return [data] if named or (role == "y" and source.n_rows != 1) else None
+    return [data]
 
 
 def _given_columns(data: Any, role: str, n_rows: int) -> tuple[list[Label], list[Values], bool]:
@@ -105,7 +99,7 @@ def _given_columns(data: Any, role: str, n_rows: int) -> tuple[list[Label], list
         names = [plain(name) for name in frame.columns]
         columns, shape = [as_values(column) for _, column in frame.items()], frame.shape
     else:
-        values: Any = as_values([data] if pd.api.types.is_scalar(data) else data)
+        values: Any = as_values(np.full(n_rows, data) if pd.api.types.is_scalar(data) else data)
         columns, shape = list(values.T) if values.ndim == 2 else [values], values.shape
         name = plain(getattr(data, "name", None))
         names = [None if name == "" else name] * len(columns)

@@ -66,7 +66,15 @@ class Rows:
     def table(self, schema: Schema, unseen: str) -> Table:
         row = self.source.row
         codes = [
-            match_levels(column, read, self.counted, row, impute=schema.impute, unseen=unseen)
+            match_levels(
+                column,
+                read,
+                self.counted,
+                row,
+                impute=schema.impute,
+                unseen=unseen,
+                has_y=self.roles[0].values is not None,
+            )
             for column, read in zip(schema.columns, self.data, strict=True)
             if isinstance(read, Cells)
         ]
@@ -81,6 +89,7 @@ class Rows:
         if isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1):
             index = None
         table = Table(self.source.n_rows, tuple(pieces), tuple(codes), y, weights, offset, index)
+        table = replace(table, targets=self.roles[0].name, class_order=self.roles[0].order)
         if self.complete is None:
             return table
         kept = np.flatnonzero(self.complete)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from ..._core.entry import x64_is_on
+from ..._core.entry import usual_modes, x64_is_on
 from ..files import NoRows, ReadOptions
 from ..schema import is_frame
 from .listing import File, is_header_of
@@ -69,7 +69,7 @@ class Reading:
 
         def run(chunk: Chunk) -> T:
             try:
-                with jax.enable_x64(True):
+                with usual_modes(x64=True):
                     return work(chunk)
             except ValueError as error:
                 if chunk.place is not None:
@@ -104,7 +104,7 @@ class Reading:
 
         if not self.source.per_process:
             return own()
-        with jax.enable_x64(True):
+        with usual_modes(x64=True):
             return reduce(both, from_each_process(own))
 
     def _chunks(self) -> Iterator[Chunk]:

@@ -20,10 +20,9 @@ level None marks the gaps, in numbers too."""
 
 def slots_of(schema: Schema, *, gaps: bool) -> list[Slot]:
     """The columns of the design, and with `gaps` then the indicators of the filled numbers."""
-    first = 0 if schema.every_level else 1
     slots: list[Slot] = []
     for column in schema.columns:
-        own = column.levels[first:] if column.kind == "category" else (VALUE,)
+        own = column.levels[column.baseline :] if column.kind == "category" else (VALUE,)
         slots += [(column.name, key) for key in own]
     filled = [(c.name, None) for c in schema.columns if c.kind != "category"]
     return slots + filled if gaps and schema.impute else slots
@@ -61,8 +60,11 @@ def relaid(
     shift, remainder, spread = (
         picked(values, own) for values in (moments.shift, moments.remainder, moments.spread)
     )
-    padded = None if moments.correlation is None else np.pad(moments.correlation, (0, 1))
-    correlation = None if padded is None else padded[np.ix_(own, own)]
+    p, padded = (
+        len(new),
+        None if moments.correlation is None else np.pad(moments.correlation, (0, 1)),
+    )
+    correlation = None if padded is None else padded[np.ix_(own[:p], own)]
     if steps.any() and padded is not None:
         rise = steps * picked(moments.shift, gaps)
         moved = shift + rise
@@ -70,10 +72,10 @@ def relaid(
         shift, added = moved, steps * picked(moments.spread, gaps)
         unit = np.hypot(spread, added)
         a, b = _ratio(spread, unit), _ratio(added, unit)
-        mixed = a[:, None] * padded[own] + b[:, None] * padded[gaps]
+        mixed = a[:p, None] * padded[own[:p]] + b[:p, None] * padded[gaps[:p]]
         mixed = mixed[:, own] * a + mixed[:, gaps] * b
-        size = np.sqrt(np.maximum(np.diag(mixed), 0))
-        spread, correlation = unit * size, _ratio(mixed, np.outer(size, size))
+        size = np.append(np.sqrt(np.maximum(np.diag(mixed), 0)), np.ones(len(own) - p))
+        spread, correlation = unit * size, _ratio(mixed, np.outer(size[:p], size))
     return replace(
         moments, shift=shift, remainder=remainder, spread=spread, correlation=correlation
     )

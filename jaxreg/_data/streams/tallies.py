@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import jax
 import numpy as np
 
-from ..._core.entry import to_numpy
+from ..._core.entry import eagerly, to_numpy
 from ..._core.statistics import Moments, merge_moments
 from ..schema import Clash, Column, Label, Order, Schema
 from .slots import VALUE, Slot, picked, positions, relaid, slots_of
@@ -31,6 +31,12 @@ class Tally:
     """Whether the columns had names of their own."""
     flat: bool
     """Whether y had no target axis."""
+    targets: Label = None
+    """The labels that y came with."""
+    has_offset: bool | None = False
+    """None if that is not known."""
+    heaviest: float | None = None
+    """The greatest weight of a row, or None if the rows had no weights."""
 
     @property
     def n_rows(self) -> int:
@@ -59,7 +65,7 @@ class Tally:
         share = 1 - self.mean((name, None))
         return share if share > 1e-13 else 0.0
 
-    def settled(self, every_level: bool = True) -> Schema:
+    def settled(self) -> Schema:
         """The schema that `fit` would learn from these rows."""
         columns = []
         for column, order in zip(self.schema.columns, self.orders, strict=True):
@@ -69,7 +75,7 @@ class Tally:
                 share, gap = self.present(column.name), self.mean((column.name, VALUE), column.fill)
                 column = replace(column, fill=column.fill + gap / share if share else 0.0)
             columns.append(column)
-        return replace(self.schema, columns=tuple(columns), every_level=every_level)
+        return replace(self.schema, columns=tuple(columns))
 
     def design(self, schema: Schema) -> tuple[Moments, Extremes]:
         """The moments and extremes of the design of `schema`, and of the targets."""
@@ -108,11 +114,24 @@ class Tally:
             check_width(columns)
         slots = slots_of(schema, gaps=True)
         (a, a_extremes), (b, b_extremes) = self._as(schema, slots), other._as(schema, slots)
-        with jax.core.eval_context(), jax.enable_x64(True):
+        with eagerly(np.float64):
             moments = to_numpy(merge_moments(a, b))
         extremes = a_extremes and b_extremes and jax.tree.map(np.maximum, a_extremes, b_extremes)
-        named = self.named or other.named
-        return type(self)(schema, tuple(orders), moments, extremes, named, self.flat)
+        targets = other.targets if self.targets is None else self.targets
+        heaviest = (self.heaviest or other.heaviest) and max(
+            t.heaviest or 1.0 for t in (self, other)
+        )
+        return replace(
+            self,
+            schema=schema,
+            orders=tuple(orders),
+            moments=moments,
+            extremes=extremes,
+            named=self.named or other.named,
+            targets=targets,
+            has_offset=other.has_offset if self.has_offset is None else self.has_offset,
+            heaviest=heaviest,
+        )
 
     @cached_property
     def _places(self) -> dict[Slot, int]:
@@ -146,10 +165,14 @@ def _require_alike(a: Tally, b: Tally) -> None:
             f"Only some of the rows have the column(s) {', '.join(map(repr, odd[:10]))}; give all "
             f"the same columns, or name the shared ones in `features`."
         )
-    for role in ("target", "offset"):
-        ours, theirs = getattr(a.schema, role), getattr(b.schema, role)
-        if ours != theirs and (role == "offset" or None not in (ours, theirs)):
+    for role, ours, theirs in (
+        ("target", a.targets, b.targets),
+        ("offset", a.schema.offset, b.schema.offset),
+    ):
+        if ours != theirs and None not in (ours, theirs):
             raise ValueError(f"The {role} is {ours!r} for some rows and {theirs!r} for others.")
+    if {a.has_offset, b.has_offset} == {True, False}:
+        raise ValueError("Only some of the rows have an offset; give all one, or none.")
     if a.n_targets != b.n_targets:
         raise ValueError(f"y has {a.n_targets} column(s) in some rows and {b.n_targets} in others.")
     if a.schema.impute != b.schema.impute:
@@ -165,6 +188,12 @@ def _joined(a: Column, b: Column, a_weight: float, b_weight: float) -> Column:
             f"Column {a.name!r} holds {_KINDS[first]}{example} in some rows and {_KINDS[second]} "
             f"in others. Correct it, or list the column in `categorical`.",
             a.name,
+        )
+    # Times with no zone are counted as if in UTC.
+    if a_weight and b_weight and {None} < {a.zone, b.zone} != {None, "UTC"}:
+        raise ValueError(
+            f"Column {a.name!r} has the time zone {a.zone or b.zone} in only some rows. Give all "
+            f"of them one, as with tz_localize."
         )
     lead = min((not a_weight, a.kind, 0, a), (not b_weight, b.kind, 1, b))[-1]
     if lead.kind == "category":

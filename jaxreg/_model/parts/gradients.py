@@ -24,10 +24,12 @@ from ..._core.penalties import Penalty
 from ..._core.rows import ArrayRows
 from ..._data.arrays import table_of
 from ..._data.host import HostRows
+from .labels import matches_labels
 
 T = TypeVar("T")
 
 
+@matches_labels
 @follows_the_data
 def objective(
     params: Params,
@@ -47,6 +49,7 @@ def objective(
     return _evaluate(objective_on, Arrays(X, y, weights, offset), params, as_loss(loss), penalty)
 
 
+@matches_labels
 @follows_the_data
 def analytic_gradient(
     params: Params,
@@ -70,6 +73,7 @@ def matmul_gradients(A: ArrayLike, B: ArrayLike, G: ArrayLike) -> tuple[jax.Arra
     return _matmul_gradients(A, B, G)
 
 
+@matches_labels
 @follows_the_data
 def check_gradient(
     params: Params,

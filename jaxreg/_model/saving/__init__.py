@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.entry import in_usual_modes
 from ..._core.losses import LossLike, as_loss
 from ..._core.pytrees import is_traced
 from ..._data.streams.tallies import Tally
 from ..model import Model
 from .archive import open_archive, write_archive
+from .privacy import without_lone_rows
 from .records import WHOLE
 from .unsaved import UnsavedLoss
 from .values import from_json, to_json
 
 
+@in_usual_modes
 def save(model: Model | Tally, path: str | os.PathLike[str]) -> None:
     """Write a `Model`, or the result of `moments`, to one file that later releases will open.
 
@@ -31,7 +34,9 @@ def save(model: Model | Tally, path: str | os.PathLike[str]) -> None:
     if is_traced(model):
         raise TypeError("save works only outside jit, vmap and grad; save the model they return.")
     arrays: dict[str, np.ndarray] = {}
-    about = {"data": _about_data(model)} if isinstance(model, Model) else {}
+    about = {}
+    if isinstance(model, Model):
+        model, about = without_lone_rows(model), {"data": _about_data(model)}
     write_archive(path, about | {"content": to_json(model, arrays)}, arrays)
 
 
@@ -46,7 +51,7 @@ def load(path: str | os.PathLike[str], *, loss: LossLike | None = None) -> Any:
         ValueError: The file is not jaxreg's, is damaged, or comes from a newer release.
     """
     with open_archive(path) as (index, archive):
-        content = from_json(index["content"], archive.array)
+        content = from_json(index["content"], archive.array, index["version"])
         if not isinstance(content, WHOLE):
             raise ValueError("it holds neither a model nor moments")
         if isinstance(content, Model) and _about_data(content) != index["data"]:

@@ -21,11 +21,11 @@ from ..._solvers.descent.textbook import Position
 from ..._solvers.exact import Exact
 from ..._solvers.glm.lbfgs import LBFGS
 from ..._solvers.glm.newton import Newton
-from ..._solvers.training import Info
+from ..._solvers.training import Covariance, Info
 from ..model import Model, Provenance
 from .unsaved import UnsavedFunction, UnsavedLoss
 
-VERSION = 1
+VERSION = 2
 
 
 class Record(NamedTuple):
@@ -40,16 +40,19 @@ def _record(cls: type, fields: str = "") -> Record:
 RECORDS = {
     "Model": _record(
         Model,
-        "coef intercept center level scaler y_scaler root info state "
-        "loss penalty solver key provenance schema classes",
+        "coef intercept center level scaler y_scaler covariance info state "
+        "loss penalty solver key provenance schema classes targets",
     ),
-    "Scaler": _record(Scaler, "shift remainder scale"),
+    "Covariance": _record(Covariance, "root drift residual_sd heaviest share withheld"),
+    "Scaler": _record(Scaler, "shift remainder scale names"),
     "Info": _record(
         Info, "status steps rank n_rows weight loss gap aliased history validation_history"
     ),
-    "Provenance": _record(Provenance, "scaling intercept dtype device versions"),
-    "Schema": _record(Schema, "columns every_level impute target offset weights"),
-    "Column": _record(Column, "name kind levels fill"),
+    "Provenance": _record(
+        Provenance, "scaling intercept dtype device versions weighted has_offset"
+    ),
+    "Schema": _record(Schema, "columns impute target offset weights"),
+    "Column": _record(Column, "name kind levels fill baseline zone"),
     "Squared": _record(losses.Squared),
     "Huber": _record(losses.Huber, "delta"),
     "Quantile": _record(losses.Quantile, "q"),
@@ -81,7 +84,9 @@ RECORDS = {
         Search, "theta slope anchor anchor_loss anchor_slope move rate streak flattest width"
     ),
     "Best": _record(Best, "theta loss step"),
-    "Tally": _record(Tally, "schema orders moments extremes named flat"),
+    "Tally": _record(
+        Tally, "schema orders moments extremes named flat targets has_offset heaviest"
+    ),
     "Moments": _record(Moments, "weight count shift remainder spread correlation"),
 }
 

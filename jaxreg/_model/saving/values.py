@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._core.losses import Loss
+from .migrations import migrated
 from .records import OPTIMIZERS, RECORDS
 from .unsaved import UnsavedFunction, UnsavedLoss
 
@@ -47,11 +48,11 @@ def to_json(value: Any, arrays: dict[str, np.ndarray], place: str = "") -> Any:
     raise TypeError(f"The model's {place} is a {type(value).__name__}, which cannot be saved.")
 
 
-def from_json(saved: Any, read_array: Callable[[str], np.ndarray]) -> Any:
+def from_json(saved: Any, read_array: Callable[[str], np.ndarray], version: int) -> Any:
     """The inverse of `to_json`, with tuples for lists and NumPy's arrays for JAX's."""
     match saved:
         case list():
-            return tuple(from_json(item, read_array) for item in saved)
+            return tuple(from_json(item, read_array, version) for item in saved)
         case {"array": str(name), "dtype": dtype}:
             array = read_array(name)
             return (array.astype(jnp.bfloat16) if dtype == "bfloat16" else array)[()]
@@ -62,8 +63,8 @@ def from_json(saved: Any, read_array: Callable[[str], np.ndarray]) -> Any:
 
             return getattr(optax, name, UnsavedFunction(f"optax.{name}"))
         case {"type": str(name)} if name in RECORDS:
-            parts = {key: from_json(saved[key], read_array) for key in saved if key != "type"}
-            return _build(name, parts)
+            parts = {k: from_json(v, read_array, version) for k, v in saved.items() if k != "type"}
+            return _build(name, migrated(name, parts, version))
         case dict():
             raise ValueError(f"it holds an unknown record, {str(saved)[:60]!r}")
     return saved

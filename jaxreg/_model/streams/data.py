@@ -1,6 +1,6 @@
 """Streams and moments as the data of a fit, or in the terms of a fitted model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ from ..._core.losses import Loss
 from ..._core.rows import Rows
 from ..._core.scaling import extremes_of
 from ..._core.statistics import Moments, merge_moments, moments_of
-from ..._data.labels import learn_classes, refuse_one_outcome
+from ..._data.labels import learn_classes, refuse_one_outcome, warn_of_twins
 from ..._data.placement import Placement, layout_of
-from ..._data.schema import Label, Schema, is_frame
+from ..._data.schema import Baselines, Label, Schema, is_frame
 from ..._data.streams.reading import Chunk, Reading
 from ..._data.streams.rows import StreamRows, refuse_second_pass
 from ..._data.streams.sources import Stream
@@ -47,6 +47,9 @@ class StreamData(Data):
     extremes: Extremes = None
     folds: dict[Any, Tally] = field(default_factory=dict)
 
+    def tables(self) -> Iterable[Table]:
+        return () if self.rows.per_process else self.rows.tables()
+
     def problem(self, goal: Goal, rows: Rows, pairwise: bool) -> Problem:
         return problem_of(goal, *self.statistics(goal, pairwise), self.n_features)
 
@@ -78,11 +81,12 @@ class Matcher:
     unseen: str = "raise"
     defaults: Roles = NO_ROLES
     """The columns to use for the roles that neither the caller nor the chunk fills."""
+    targets: Label = None
 
     def __call__(self, chunk: Chunk) -> Table:
         y, weights, offset = self.roles.of(chunk, self.defaults if is_frame(chunk.X) else NO_ROLES)
         options = {"weights": weights, "offset": offset}
-        options |= {"missing": self.missing, "unseen": self.unseen}
+        options |= {"missing": self.missing, "unseen": self.unseen, "targets": self.targets}
         data = matching_data(self.schema, self.classes, self.n_features, chunk.X, y, **options)
         return on_host(data.table)
 
@@ -171,7 +175,7 @@ def stream_data(
     features: Any = None,
     categorical: Any = None,
     missing: str = "raise",
-    every_level: bool = False,
+    baselines: Baselines = "all",
     dealer: Dealer | None = None,
 ) -> StreamData:
     """As `training_data`. For a stream, this is the first pass."""
@@ -199,22 +203,28 @@ def stream_data(
     tally = findings.total
     if not tally.n_rows:
         raise _no_rows()
-    settled = tally.settled(every_level)
+    settled = tally.settled().with_baselines(baselines)
     _refuse_ids(tally)
     schema = settled if tally.named else None
-    classes = _classes(findings.labels, loss)
+    classes = _classes(findings.labels, findings.class_order, loss)
+    warn_of_twins(schema, classes)
     moments, extremes = tally.design(settled)
     p = len(moments.shift) - tally.n_targets
     if not loss.classifies:  # Counts are all 0 if their mean is.
         means: Any = (moments.shift + moments.remainder)[None, p:]
         refuse_one_outcome(Table(1, (), y=means), loss)
 
-    table_of = Matcher(schema, classes, p, roles, "raise" if missing == "raise" else "drop")
+    table_of = Matcher(
+        schema, classes, p, roles, "raise" if missing == "raise" else "drop", targets=tally.targets
+    )
     rows = StreamRows(reading, table_of, layout_of(schema), findings.n_rows, p)
     y_shape = (0,) if tally.flat else (0, tally.n_targets)
-    offsets = None if offset is None and settled.offset is None else np.zeros(0)
+    offsets = np.zeros(0) if tally.has_offset else None
+    weights = None if tally.heaviest is None else np.array([tally.heaviest])
     numbers = np.zeros((0, sum(count == 0 for count in settled.layout)))
-    table = Table(findings.n_rows, (numbers,), y=np.zeros(y_shape), offset=offsets)
+    table = Table(
+        findings.n_rows, (numbers,), (), np.zeros(y_shape), weights, offsets, targets=tally.targets
+    )
     # A classifier's first pass saw labels, which serve only if they are the class numbers.
     numbered = classes is None or (findings.labels <= set(range(len(classes))) and offset is None)
     numbered = numbered and (classes is None or classes == tuple(range(len(classes))))
@@ -222,12 +232,14 @@ def stream_data(
     return StreamData(table, schema, classes, rows, known, extremes, findings.tallies)
 
 
-def _classes(labels: frozenset[Label], loss: Loss) -> tuple[Label, ...] | None:
+def _classes(
+    labels: frozenset[Label], order: tuple[Label, ...] | None, loss: Loss
+) -> tuple[Label, ...] | None:
     if not loss.classifies:
         return None
     is_text = any(isinstance(label, str) for label in labels)
     y = np.array(list(labels), object if is_text else None)
-    table = Table(len(y), (), y=y)
+    table = Table(len(y), (), y=y, class_order=order or ())
     refuse_one_outcome(table, loss)
     return learn_classes(table, loss)
 

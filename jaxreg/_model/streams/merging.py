@@ -3,6 +3,7 @@
 from functools import reduce
 from typing import Any
 
+from ..._core.entry import in_usual_modes
 from ..._core.pytrees import is_traced
 from ..._data.streams.reading import Source
 from ..._data.streams.sources import Stream
@@ -10,6 +11,7 @@ from ..._data.streams.tallies import Tally
 from .surveys import Roles, Survey
 
 
+@in_usual_modes
 def moments(
     X: Any,
     y: Any = None,

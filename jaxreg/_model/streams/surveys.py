@@ -80,12 +80,17 @@ class Findings(NamedTuple):
     """Those of weight 0 included."""
     labels: frozenset[Label]
     """For a classifier, the values of y."""
+    class_order: tuple[Label, ...] | None = None
+    """The order that all rows so far have declared for them, or () if they do not agree."""
 
     def merged(self, other: "Findings") -> "Findings":
         tallies = dict(self.tallies)
         for fold, tally in other.tallies.items():
             tallies[fold] = tallies[fold].merged(tally) if fold in tallies else tally
-        return Findings(tallies, self.n_rows + other.n_rows, _fewer(self.labels | other.labels))
+        orders = {self.class_order, other.class_order} - {None}
+        order = () if len(orders) > 1 else next(iter(orders), None)
+        labels = _fewer(self.labels | other.labels)
+        return Findings(tallies, self.n_rows + other.n_rows, labels, order)
 
     @property
     def total(self) -> Tally:
@@ -150,7 +155,9 @@ class Survey:
         if not table.n_rows:
             return Findings({}, 0, frozenset())
         table, labels = self._without_labels(table)
-        like = Tally(schema, orders, empty_tally().moments, None, named, is_flat(table))
+        heaviest = None if table.weights is None else float(table.weights.max())
+        roles = is_flat(table), table.targets, table.offset is not None, heaviest
+        like = Tally(schema, orders, empty_tally().moments, None, named, *roles)
         whole = replace(table, numbers=table.numbers + gaps)
         folds = [(None, None)] if self.dealer is None else self.dealer(chunk, table)
         tallies = {
@@ -163,7 +170,8 @@ class Survey:
             )
             if any(tally.n_rows and not tally.moments.finite for tally in tallies.values()):
                 raise too_large()
-        return Findings({k: t for k, t in tallies.items() if t.n_rows}, table.n_rows, labels)
+        tallies = {fold: tally for fold, tally in tallies.items() if tally.n_rows}
+        return Findings(tallies, table.n_rows, labels, table.class_order)
 
     def _without_labels(self, table: Table) -> tuple[Table, frozenset[Label]]:
         """Class numbers are not known until the end, so labels other than numbers become 0."""
@@ -209,7 +217,8 @@ def _padded(schema: Schema, has_gaps: bool) -> tuple[Layout | None, list[Slot | 
         counts.append(-(-len(column.levels) // step) * step)
         slots += own + [None] * (counts[-1] - len(own))
     gaps = [(c.name, None) for c in schema.columns if has_gaps and c.kind != "category"]
-    layout = Layout((*counts, *[0] * len(gaps)), 0) if any(counts) else None
+    counts += [0] * len(gaps)
+    layout = Layout(tuple(counts), tuple(max(n, 1) for n in counts)) if any(counts) else None
     return layout, [*slots, *gaps]
 
 

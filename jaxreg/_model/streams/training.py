@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from ..._core.messages import warn
 from ..._solvers.problem import Problem
 from ..._solvers.rowless import needs_one_pass, solve_without_rows
 from ..._solvers.solver import Solution
 from ..._solvers.training import Fitted, Job, fitted_of, train
-from ..reporting import RankWarning, warn
+from ..reporting import RankWarning
 from .data import StreamData
 
 

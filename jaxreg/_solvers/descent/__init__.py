@@ -5,6 +5,5 @@ may be validated or stopped. Parameters are one `(p + 1, k)` array `theta`, the 
 """
 
 from .options import GradientDescent
-from .own_loop import TrainState, init_state, train_step
 
-__all__ = ["GradientDescent", "TrainState", "init_state", "train_step"]
+__all__ = ["GradientDescent"]

@@ -13,7 +13,7 @@ from jax import lax
 from ..._core.batching import batches_from
 from ..._core.block import Block
 from ..._core.design import Numbers
-from ..._core.entry import on_cpu, x64_is_on
+from ..._core.entry import on_cpu, usual_modes, x64_is_on
 from ..._core.pytrees import pytree, static
 from ..._core.rows import SUM, ArrayRows, Reduction, Rows, fold_tiles, rows_of, tile_of
 from ..problem import Problem
@@ -102,7 +102,7 @@ class Prefetcher:
         return self.pool.submit(self._fetch, self.drawn, step - self.first_drawn)
 
     def _fetch(self, drawn: jax.Array, start: int) -> Gathered:
-        with jax.enable_x64(self.wide):  # The setting belongs to a thread.
+        with usual_modes(self.wide):  # The modes belong to a thread.
             indices = np.asarray(drawn)[start : start + self.capacity]
             gathered = self.sampler.gather(self.rows, indices)
             return gathered if on_cpu() else jax.device_put(gathered)

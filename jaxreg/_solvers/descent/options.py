@@ -1,7 +1,7 @@
 """`GradientDescent`: its settings, and what they imply."""
 
-import copy
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -11,10 +11,11 @@ import numpy as np
 
 from ..._core.batching import check_batches, steps_per_epoch
 from ..._core.block import Params
-from ..._core.checks import require
+from ..._core.checks import is_labelled, require
 from ..._core.losses import Squared
 from ..._core.pytrees import is_traced, pytree
 from ..._core.rows import Rows
+from ..._core.user_code import UserCode
 from ..problem import Goal, Problem
 from ..solver import Run, Solution, Solver, is_wide
 from .legs import slot_of
@@ -23,6 +24,7 @@ from .updates import Update
 
 _MOST_STEPS = 2**31 - 2**20
 _BRIEF = 2**14
+_MAY_BE_CODE = ("learning_rate", "optimizer")
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -61,6 +63,8 @@ class GradientDescent(Solver):
     patience: int | None = None
     record_every: int = 1
     stepwise: ClassVar[bool] = True
+    _digests: ClassVar[tuple[str, str]] = ("", "")
+    """Of the schedule and the optimizer, once `refreshed` has found them."""
 
     def __post_init__(self) -> None:
         least = {"batch_size": 1, "steps": 0, "epochs": 0, "patience": 1, "record_every": 1}
@@ -92,9 +96,40 @@ class GradientDescent(Solver):
 
     @property
     def update(self) -> Update:
-        if callable(self.learning_rate):
-            return Update(None, self.learning_rate, self.optimizer)
-        return Update(self.learning_rate, None, self.optimizer)
+        scheduled = callable(self.learning_rate)
+        return Update(
+            None if scheduled else self.learning_rate,
+            UserCode(self.learning_rate if scheduled else None, self._digests[0]),
+            UserCode(self.optimizer, self._digests[1]),
+        )
+
+    def refreshed(self, optimizer: bool = True) -> Self:
+        """The solver as it is now: a schedule or an optimizer may read variables."""
+        update = self.update
+        digests = (
+            update.schedule_digest(),
+            update.optimizer_digest() if optimizer else self._digests[1],
+        )
+        return self._with(_digests=digests)
+
+    def by_name(self, in_order: Callable[[Any, str, float], Any]) -> Self:
+        if isinstance(self.init, Params) and is_labelled(self.init.coef):
+            return replace(self, init=self.init._replace(coef=in_order(self.init.coef, "init", 0)))
+        return (
+            replace(self, init=in_order(self.init, "init", 0)) if is_labelled(self.init) else self
+        )
+
+    def _with(self, **changes: Any) -> Self:
+        """`replace` without the checks, which a solver that JAX has mapped over may fail."""
+        solver = object.__new__(type(self))
+        vars(solver).update(vars(self), **changes)
+        return solver
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {name: UserCode(getattr(self, name)) for name in _MAY_BE_CODE}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, **{name: state[name].code for name in _MAY_BE_CODE})
 
     def batch_on(self, n_rows: int) -> int | None:
         """The batch size, or None if each step uses all rows."""
@@ -145,8 +180,7 @@ class GradientDescent(Solver):
         brief = not self.must_converge and self.budget(n_rows) <= _BRIEF and n_features <= 64
         if not (on_moments and brief and self.pairwise(goal, n_rows, n_features)) or run.state:
             return None
-        longest = copy.copy(self)
-        vars(longest).update(steps=_BRIEF, epochs=None, batch_size=None)
+        longest = self._with(steps=_BRIEF, epochs=None, batch_size=None)
         return _Brief(longest, np.int32(self.budget(n_rows)))
 
     def tree_flatten_with_keys(self) -> tuple[list, tuple]:
@@ -154,7 +188,7 @@ class GradientDescent(Solver):
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         traced = [n for n in self._traced if not callable(values[n]) and type(values[n]) is not str]
         leaves = [(jax.tree_util.GetAttrKey(name), values.pop(name)) for name in traced]
-        return leaves, (tuple(traced), tuple(values.items()))
+        return leaves, (tuple(traced), (*values.items(), ("_digests", self._digests)))
 
     @classmethod
     def tree_unflatten(cls, static: tuple, leaves: Any) -> Self:
@@ -221,6 +255,8 @@ def _checked_init(init: Any) -> Any:
         return init
     if isinstance(init, Params):
         return Params(*map(_checked_init, init))
+    if is_labelled(init):  # `fit` puts it in the order of the features.
+        return dict(init.items())
     values = jnp.asarray(init) if is_traced(init) else np.array(init, float)
     require(values, lambda x: abs(x) < np.inf, "init must be finite")
     return values

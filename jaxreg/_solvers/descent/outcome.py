@@ -116,7 +116,7 @@ def of_least_norm(problem: Problem, theta: jax.Array, geometry: Geometry | None)
         theta -= theta.mean(axis=1, keepdims=True)
     if geometry is None:
         return theta
-    p, coef = problem.n_features, theta[:-1]
-    image = dot(problem.products()[:p, :p], coef) + problem.terms.l2 * coef
+    coef = theta[:-1]
+    image = dot(problem.gram(), coef) + problem.terms.l2 * coef
     dependent = (geometry.aliased & problem.usable).any()
     return theta.at[:-1].set(jnp.where(dependent, geometry.solve(image), coef))

@@ -261,6 +261,7 @@ def _judged(
             status |= flag(aliased.any(), Status.RANK_DEFICIENT)
     status = jnp.where(separated, int(Status.DIVERGED | Status.SEPARATED), status)
     status = jnp.where(valid, status, int(Status.INVALID_INPUT))
+    aliased = aliased if aliased is None else aliased & ~separated
     optimal = progress.converged & ~diverged & (progress.best is None)
     gap, rank = gap_and_rank(problem, theta, geometry, optimal)
     line, loss = problem.line(split(theta)), problem.reported(losses[0])

@@ -236,11 +236,10 @@ class Quadratic(_FullBatch):
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        p, products = problem.n_features, problem.products()
-        means = problem.means() * problem.goal.intercept
+        p, means = problem.n_features, problem.means() * problem.goal.intercept
         last = jnp.append(means[:p], jnp.full(1, problem.goal.intercept, means.dtype))
-        gram = jnp.vstack([jnp.hstack([products[:p, :p], means[:p, None]]), last])
-        return cls(gram, jnp.vstack([products[:p, p:], means[p:]]), jnp.diag(products)[p:])
+        gram = jnp.vstack([jnp.hstack([problem.gram(), means[:p, None]]), last])
+        return cls(gram, jnp.vstack([problem.cross(), means[p:]]), problem.squares())
 
     def slope(self, item: None, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         gradient = _times(self.gram, theta) - self.cross

@@ -1,18 +1,22 @@
 """The textbook update: a plain rate, a schedule or an optax optimizer, with the penalty."""
 
 import re
+import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ..._core.entry import is_key
 from ..._core.penalties import Penalty, Terms
 from ..._core.pytrees import pytree, static
+from ..._core.user_code import UserCode, digest_of
 from ..problem import Problem
 from ..quadratic.active_set import steepest_slope, within_orthant
-from .sources import Source, split, stack
+from .sources import Quadratic, Source, split, stack
 
 Leaves = tuple[jax.Array, ...]
 
@@ -40,9 +44,34 @@ def regulariser_of(problem: Problem) -> Regulariser | None:
 @pytree
 class Update:
     rate: Any
-    schedule: Callable[[jax.Array], Any] | None = static()
-    optimizer: Any = static()
-    """An optax transformation, a factory of one, or None."""
+    user_schedule: UserCode = static()
+    user_optimizer: UserCode = static()
+
+    @property
+    def schedule(self) -> Callable[[jax.Array], Any] | None:
+        return self.user_schedule.code
+
+    @property
+    def optimizer(self) -> Any:
+        """An optax transformation, a factory of one, or None."""
+        return self.user_optimizer.code
+
+    def schedule_digest(self) -> str:
+        with jax.enable_x64(True):
+            return "" if self.schedule is None else digest_of(self.schedule, np.int32(0))
+
+    def optimizer_digest(self) -> str:
+        name = getattr(self.optimizer, "__name__", "")
+        if self.optimizer is getattr(sys.modules.get("optax"), name, None):  # None, or its factory.
+            return ""
+
+        def step(theta: jax.Array, rate: jax.Array) -> tuple:
+            update = self if self.rate is None else replace(self, rate=rate)
+            source = Quadratic(theta @ theta.T, theta, theta[0])
+            return update.apply(theta, update.start(theta), jnp.int32(0), source, None, None)
+
+        with jax.enable_x64(True):
+            return digest_of(step, np.ones((3, 1)), 1.0)
 
     @property
     def is_constant(self) -> bool:
@@ -118,9 +147,13 @@ class Update:
         from optax import contrib
 
         state = self._state(theta, leaves)
-        if not isinstance(state, contrib.ScheduleFreeState):
-            return theta
-        return stack(contrib.schedule_free_eval_params(state, split(theta))).astype(theta.dtype)
+
+        def is_free(part: object) -> bool:
+            return isinstance(part, contrib.ScheduleFreeState)
+
+        for part in filter(is_free, jax.tree.leaves(state, is_free)):  # Also within a chain.
+            return stack(contrib.schedule_free_eval_params(part, split(theta))).astype(theta.dtype)
+        return theta
 
     def _transformation(self, like: jax.Array) -> Any:
         if not callable(self.optimizer):

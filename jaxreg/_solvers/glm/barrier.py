@@ -176,23 +176,33 @@ def _narrow(objective: Objective, limits: Limits, path: _Path, state: Search) ->
     loss, width, theta, eps = objective.loss, path.width, state.trial, epsilon(path.width)
     easy = (state.steps - path.state.steps <= 1) & (width < path.previous_width)
     narrower = width * jnp.where(easy, _SHRINK**2, _SHRINK)
+    span, (l1, _, lower, upper) = path.previous_width - width, objective.terms
+
+    def foreseen(at: jax.Array) -> jax.Array:
+        onward = jnp.where(state.converged & (span > 0), (width - at) / span, 0)
+        return theta + onward[:, None] * (theta - path.previous)
+
+    # A coefficient that shrinks along with the width is on its way to 0. Until the path heads
+    # straight there, putting it there alone would move the predictions.
+    end = foreseen(0 * width)
+    vanishes = (l1 > 0) & (end * jnp.sign(theta) <= jnp.abs(theta) / 2)
     floor = jnp.maximum(10 * eps * jnp.abs(theta).max(axis=1), eps**2)
+    largest = jnp.abs(objective.unpack(theta).coef).max(axis=0, initial=0)
+    unit = jnp.minimum(
+        jnp.minimum(largest, 1), 100 * jnp.abs(state.at.loss)
+    )  # A close fit needs more.
+    near = jnp.maximum(floor, limits.tol * unit / 2)
+    arrives = jnp.abs(end) <= 4 * near[:, None]
     if isinstance(loss, Huber):
         floor, go_on = jnp.maximum(floor, loss.delta), width > 0
     else:
-        largest = jnp.abs(objective.unpack(theta).coef).max(axis=0, initial=0)
-        floor = jnp.maximum(floor, limits.tol * jnp.minimum(largest, 1) / 2)
-        go_on = width > 2 * floor
+        floor = jnp.where((vanishes & ~arrives).any(axis=1), floor, near)
+        go_on, vanishes = width > 2 * floor, vanishes & arrives
     narrower = jnp.where(width > 2 * floor, jnp.maximum(narrower, floor), 0)
     go_on &= state.converged
 
-    span = path.previous_width - width
-    onward = jnp.where(state.converged & (span > 0), (width - narrower) / span, 0)
-    ahead = theta + onward[:, None] * (theta - path.previous)
-    l1, _, lower, upper = objective.terms
-    # A coefficient that shrinks along with the width is on its way to 0.
-    vanishes = (ahead * jnp.sign(theta) <= jnp.abs(theta) / 2) & (narrower[:, None] == 0)
-    ahead = jnp.where((l1 > 0) & (vanishes | (theta == 0)), 0, ahead)
+    rests = (vanishes & (narrower[:, None] == 0)) | ((l1 > 0) & (theta == 0))
+    ahead = jnp.where(rests, 0, foreseen(narrower))
     ahead = jnp.where((theta == lower) | (theta == upper), theta, jnp.clip(ahead, lower, upper))
     fall = state.fall + jnp.where(path.state.done, 0, 2 * _barrier(loss, width))
     state = state._replace(trial=jnp.where(path.state.done[:, None], theta, ahead), fall=fall)

@@ -102,11 +102,11 @@ def _starts(
     objective: Objective, geometry: Geometry | None, intercept: jax.Array
 ) -> tuple[Params, ...]:
     """The null model, and least squares if the moments give it."""
-    problem, p = objective.problem, objective.problem.n_features
+    problem = objective.problem
     null = Params(problem.zeros().coef, intercept)
     if geometry is None or objective.coupled or not objective.smooth:
         return null, null
-    return null, Params(geometry.solve(problem.products()[:p, p:]), intercept)
+    return null, Params(geometry.solve(problem.cross()), intercept)
 
 
 @jax.jit
@@ -157,10 +157,10 @@ def _answer(
 
 def _least_norm(objective: Objective, geometry: Geometry, theta: jax.Array) -> jax.Array:
     """Share the effect of dependent, unpenalised columns evenly, where their bounds allow it."""
-    problem, p = objective.problem, objective.problem.n_features
+    problem = objective.problem
     coef, intercept = objective.unpack(theta)
     aliased = geometry.aliased[:, None]
-    shared = geometry.solve(dot(problem.products()[:p, :p], coef * aliased))
+    shared = geometry.solve(dot(problem.gram(), coef * aliased))
     even = objective.pack(Params(jnp.where(aliased, shared, coef), intercept))
     allowed = (even >= objective.terms.lower) & (even <= objective.terms.upper)
     return jnp.where(allowed.all(axis=1, keepdims=True), even, theta)
@@ -186,12 +186,13 @@ def _solution(
     status = flag(aliased.any(), Status.RANK_DEFICIENT)
     converged = (state.converged & ~state.overlap.blurred).all()
     if geometry is not None and not objective.smooth:
-        p = problem.n_features
-        gram = Gram(problem.products()[:p, :p], params.coef.T)
+        gram = Gram(problem.gram(), params.coef.T)
         converged &= ~lacks_digits(problem, gram, params.coef, aliased)
     status |= flag(~converged, Status.NOT_CONVERGED)
     status = jnp.where(separated, int(Status.DIVERGED | Status.SEPARATED), status)
     status = jnp.where(jnp.isfinite(loss).all(), status, int(Status.DIVERGED))
+    sizes = jnp.abs(params.coef).max(axis=1)  # Those that run away outgrow the others.
+    aliased = jnp.where(separated, sizes >= 0.1 * sizes.max(initial=0), aliased)
     return Solution(
         problem.line(params),
         problem.reported(loss),

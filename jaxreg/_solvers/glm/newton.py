@@ -68,7 +68,7 @@ class Newton(LineSearchSolver):
             ridge = dot(geometry.root.T * problem.terms.l2[:, 0], geometry.root)
             gram = _bordered(jnp.eye(p, dtype=one.dtype) - ridge, jnp.ones_like(one))
         else:
-            basis, gram = None, _bordered(problem.products()[:p, :p], one)
+            basis, gram = None, _bordered(problem.gram(), one)
         return _Newton(
             basis, gram, problem.goal.penalty is not None, is_sharp(objective.loss).any()
         )

@@ -10,17 +10,18 @@ from jax.typing import ArrayLike
 
 from ..._core.batching import check_batches
 from ..._core.block import Arrays, Params
-from ..._core.entry import follows_the_data, stays_on_host
+from ..._core.entry import follows_the_data, in_usual_modes, stays_on_host
 from ..._core.gradients import as_params, check_shapes, checked_block
 from ..._core.keys import key_words
 from ..._core.losses import SQUARED, Loss, LossLike, Squared, as_loss
 from ..._core.penalties import Penalty
 from ..._core.pytrees import cast, is_traced, pytree
 from ..._core.rows import ArrayRows
-from .feeds import Sampler
-from .options import GradientDescent
-from .sources import Batches, split, stack
-from .updates import Leaves, Regulariser
+from ..._solvers.descent.feeds import Sampler
+from ..._solvers.descent.options import GradientDescent
+from ..._solvers.descent.sources import Batches, split, stack
+from ..._solvers.descent.updates import Leaves, Regulariser
+from .labels import matches_labels
 
 
 @pytree
@@ -33,6 +34,7 @@ class TrainState:
     solver: GradientDescent
 
 
+@in_usual_modes
 def init_state(params: Params, solver: GradientDescent, key: Any = None) -> TrainState:
     """The state before the first `train_step`.
 
@@ -41,6 +43,7 @@ def init_state(params: Params, solver: GradientDescent, key: Any = None) -> Trai
     """
     if not isinstance(solver, GradientDescent) or solver.is_automatic:
         raise ValueError("Your own loop needs a GradientDescent with a learning_rate or optimizer.")
+    solver = solver.refreshed()
     coef, intercept, leaves = _started(*params, solver)
     key = None if key is None else key_words(key)
     return TrainState(Params(coef, intercept), np.int32(0), key, leaves, solver)  # type: ignore[arg-type]
@@ -53,6 +56,7 @@ def _started(coef: Any, intercept: Any, solver: GradientDescent) -> tuple[Any, A
     return coef, intercept, solver.update.start(stack(Params(coef, intercept).as_matrix()))
 
 
+@matches_labels
 @follows_the_data
 def train_step(
     state: TrainState,
@@ -76,7 +80,7 @@ def train_step(
     >>> state.params.coef.tolist(), float(loss)
     ([1.0], 4.0)
     """
-    loss, penalty = as_loss(loss), penalty and penalty.with_arrays()
+    loss, state = as_loss(loss), replace(state, solver=state.solver.refreshed(optimizer=False))
     data, drawn = Arrays(X, y, weights, offset), None
     if stays_on_host(data, state, loss, penalty) and (sampler := _sampler(state, len(data.X))):
         check_shapes(state.params, loss, *data)

@@ -1,0 +1,74 @@
+"""Records of earlier format versions become those of the current one."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._data.streams.slots import slots_of
+from ..._solvers.training import Covariance
+
+Fields = dict[str, Any]
+
+
+def migrated(name: str, fields: Fields, version: int) -> Fields:
+    """The current fields of the record `name`, whose inner records are current already."""
+    return _FROM_1.get(name, dict)(fields) if version == 1 else fields
+
+
+def _column(old: Fields) -> Fields:
+    return old | {"baseline": False, "zone": "UTC" if old["kind"] == "date" else None}
+
+
+def _schema(old: Fields) -> Fields:
+    baseline = not old.pop("every_level")
+    columns = (replace(c, baseline=baseline and c.kind == "category") for c in old["columns"])
+    return old | {"columns": tuple(columns)}
+
+
+def _provenance(old: Fields) -> Fields:
+    return old | {"weighted": False, "has_offset": False}  # The model tells.
+
+
+def _model(old: Fields) -> Fields:
+    info, schema, root = old["info"], old["schema"], old.pop("root")
+    provenance = replace(
+        old["provenance"],
+        weighted=not np.allclose(info.weight, info.n_rows, rtol=1e-5, atol=0),
+        has_offset=schema is not None and schema.offset is not None,
+    )
+    covariance = None
+    if root is not None:
+        units = np.reshape(old["y_scaler"].scale, (*np.shape(info.loss), -1))
+        # Several targets shared one loss, which does not tell their own errors.
+        residual_sd = (
+            np.sqrt(info.loss)[..., None] * units * (1 if units.shape[-1] == 1 else np.nan)
+        )
+        zeros, one = np.zeros_like(old["center"]), np.ones_like(info.loss)[()]
+        covariance = Covariance(root, zeros, residual_sd, 0 * one, one, zeros > 0)
+    targets = schema and schema.target
+    old["scaler"] = replace(old["scaler"], names=schema and schema.feature_names)
+    return old | {"provenance": provenance, "covariance": covariance, "targets": targets}
+
+
+def _tally(old: Fields) -> Fields:
+    schema, moments = old["schema"], old["moments"]
+    if moments.correlation is not None:
+        n_features = len(slots_of(schema, gaps=True))
+        moments = replace(moments, correlation=moments.correlation[:n_features])
+    weighted = not np.isclose(moments.weight, moments.count, rtol=1e-9, atol=0)
+    return old | {
+        "moments": moments,
+        "targets": schema.target,
+        "has_offset": schema.offset is not None or None,
+        "heaviest": float(moments.weight / moments.count) if weighted else None,
+    }
+
+
+_FROM_1: dict[str, Any] = {
+    "Column": _column,
+    "Schema": _schema,
+    "Provenance": _provenance,
+    "Model": _model,
+    "Tally": _tally,
+}
