@@ -22,7 +22,7 @@ from jaxreg._cli.commands import main
 from jaxreg._cli.messages import in_flags
 from jaxreg._cli.output import write_csv
 from jaxreg._cli.settings import model_settings
-from jaxreg._data.files import tables
+from jaxreg._data.files import typed
 
 HOUSES = Path(__file__).parents[1] / "examples/houses.csv"
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -156,7 +156,7 @@ def test_flags_become_settings(flags, expected):
 
 
 def test_predictions_are_written_with_every_digit_in_chunks(run, saved, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_BYTES", 4000)
+    monkeypatch.setattr(typed, "CHUNK_BYTES", 4000)
     FRAME.iloc[:, ::-1].drop(columns="price").assign(id=range(200)).to_parquet("new.parquet")
     written = table(run("predict", saved, "new.parquet", "--keep", "id"))
     assert list(written) == ["id", "prediction"]
@@ -287,7 +287,7 @@ def test_text_stays_text_in_csv(texts):
     assert [row[1] for row in rows] == ["x", *["-1.5"] * len(texts)]
     for (cell, _), text in zip(rows, [f"{texts[0]}.", *texts], strict=True):
         assert cell in (text, f"'{text}")
-        assert not cell.strip().startswith(tuple("=+-@")) or cell.strip()[1:].isdigit()
+        assert not cell.strip().startswith(tuple("=+-@")) or set(cell.strip()[1:]) <= set("1,")
 
 
 @given(st.text() | st.sampled_from(["missing='drop'", "row 3", 'it\'s "key=0"', "Newton()"]))
@@ -303,3 +303,34 @@ def test_a_date_is_not_the_default_target(run, files):
     assert status
     assert not out
     assert "'day', holds dates. Name the target with --target" in err
+
+
+@pytest.mark.parametrize("flag", ["--stream", "--no-stream"])
+def test_declared_codes_stay_distinct_in_every_command(run, flag):
+    Path("a.csv").write_text("y,icd\n1,250.1\n5,250.10\n2,250.1\n6,250.10\n3,401.9\n4,401.9\n")
+    succeeded(run("fit", "a.csv", "--categorical", "icd", "--save", "model", flag))
+    rows = json.loads(succeeded(run("summarize", "model", "a.csv", "--json", flag)))["table"]
+    assert [row["term"] for row in rows] == ["intercept", "icd[250.10]", "icd[401.9]"]
+    assert [row["stderr"] for row in rows] == pytest.approx([0.5, 0.5**0.5, 0.5**0.5])
+    for code, mean in {"250.1": 1.5, "250.10": 5.5}.items():
+        Path("new.csv").write_text(f"icd\n{code}\n")
+        assert table(run("predict", "model", "new.csv"))["prediction"].item() == pytest.approx(mean)
+
+
+def test_kept_columns_are_copied_as_they_are_written(run, saved):
+    kept = {"acct": ["89490200001234567891", "89490200001234567892"], "zip": ["007", "250.10"]}
+    FRAME[:2].assign(**kept, n=[7, 8]).to_csv("new.csv", index=False)
+    out = succeeded(run("predict", saved, "new.csv", "--keep", "acct,zip,n", "--text", "zip"))
+    found = pd.read_csv(io.StringIO(out), dtype=str).drop(columns="prediction")
+    assert found.to_dict("list") == kept | {"n": ["7", "8"]}
+
+
+@pytest.mark.parametrize(("missing", "gap"), [("impute", 6), ("raise", np.nan)])
+@pytest.mark.parametrize("text", ["a,b\n1,1\n,\n2,0\n", "a\n1\n\n2\n"])
+def test_a_row_of_empty_cells_gets_its_line(run, text, missing, gap):
+    train = pd.DataFrame({"a": [1, 2, 6], "y": [2, 4, 12]})
+    jaxreg.save(jaxreg.fit(train, "y", missing=missing), "model")
+    Path("new.csv").write_text(text)
+    out = succeeded(run("predict", "model", "new.csv"))
+    found = pd.read_csv(io.StringIO(out), skip_blank_lines=False)
+    np.testing.assert_allclose(found["prediction"], [2, gap, 4])

@@ -1,21 +1,34 @@
 """Small files, spelled as people save them, give the clean file's frame or a clear message."""
 
 import bz2
+import csv
 import datetime
 import gzip
+import io
+import lzma
 import subprocess
 import sys
+import zipfile
 from decimal import Decimal
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from jaxreg._data.files import read_chunks, read_frame
+from jaxreg import read_frame, stream
+
+
+def zipped(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
 
 CLEAN = "town,area,rooms\nZürich,76.25,2\nGenève,1137.5,3\nSan José,-55.5,1\n"
 EXPECTED = pd.DataFrame(
@@ -41,14 +54,21 @@ SPELLINGS = {
     "group names": "where,size,size\n" + CLEAN,
     "comments": "# made by hand\n" + CLEAN + "# the end\n",
     "excel hint": "sep=;\n" + SEMICOLONS,
-    "empty rows": CLEAN.replace("\nGen", "\n\n  \n,,\nGen") + ",,\n",
+    "empty rows": CLEAN.replace("\nGen", "\n\n  \nGen") + ",,\n",
     "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "rows end in a separator": CLEAN.replace("\n", ",\n").replace("rooms,", "rooms"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "cp1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped({"data/a.csv": CLEAN, "__MACOSX/data/._a.csv": ""}),
+    "zipped parquet": zipped({"a.parquet": EXPECTED.to_parquet()}),
+    "json": EXPECTED.to_json(orient="records", indent=1),
+    "json lines": EXPECTED.to_json(orient="records", lines=True),
+    "title as wide as the table": "Houses, sold, by town\n\n" + CLEAN,
+    "comment as wide as the table": "# made, by, hand\n" + CLEAN,
 }
 
 
@@ -60,7 +80,10 @@ def read(tmp_path_factory):
     def read(content, **options):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         frame = read_frame(path, **options)
-        assert_frame_equal(pd.concat(read_chunks(path, **options)), frame.reset_index(drop=True))
+        assert_frame_equal(
+            pd.concat(stream(path, **options).map(lambda chunk: chunk)),
+            frame.reset_index(drop=True),
+        )
         return frame
 
     return read
@@ -103,7 +126,26 @@ def test_a_spelling_gives_the_clean_frame(read, spelling):
         ("a,b\n-999.0,x\n1,2\n", {"na_values": [-999, "x"]}, {"a": [np.nan, 1], "b": [np.nan, 2]}),
         ("a,b\n,NA\n1,Pave\n", {}, {"a": [np.nan, 1], "b": ["NA", "Pave"]}),
         ("a,b\nNA,NA\n1,male\n", {}, {"a": [np.nan, 1], "b": [None, "male"]}),
-        ("a;b\n1,5;1\noops;2\n2,5;3\n", {}, {"a": ["1.5", "oops", "2.5"], "b": [1, 2, 3]}),
+        ("PAR1,BZh\n1,2\n", {}, {"PAR1": [1], "BZh": [2]}),
+        ("# by us\n7 2 3\n4 5 6\n", {}, {"x1": [7, 4], "x2": [2, 5], "x3": [3, 6]}),
+        ("a b c\n1 2 3\n# a gap\n4 5 6\n", {}, {"a": [1, 4], "b": [2, 5], "c": [3, 6]}),
+        ("# a note here\n# a b\n1 2\n", {"header": True}, {"a": [1], "b": [2]}),
+        ("1,,3\n", {}, {"x1": [1], "x2": [np.nan], "x3": [3]}),
+        ("a,\na,1\nb,2\n", {}, {"x1": ["a", "a", "b"], "x2": [np.nan, 1, 2]}),
+        ("y\n1\n\n3\n\n", {}, {"y": [1, np.nan, 3]}),
+        ('a,b\n1,"x, y\nz"\n2,w\n', {}, {"a": [1, 2], "b": ["x, y\nz", "w"]}),
+        ('a,b\n1,12" pipe\n2,3" nail\n', {}, {"a": [1, 2], "b": ['12" pipe', '3" nail']}),
+        (
+            "a,b\n007,1\n250.10,2\nNA,NA\n",
+            {"text": ["a"]},
+            {"a": ["007", "250.10", "NA"], "b": [1, 2, np.nan]},
+        ),
+        ("a\n0x1F\n0x20\n", {}, {"a": ["0x1F", "0x20"]}),
+        (
+            '[{"a": 1.234, "b": {"c": "2,5"}}, {"b": {"c": "3"}}]',
+            {},
+            {"a": [1.234, np.nan], "b.c": [2.5, 3]},
+        ),
         ("면적,가격\n1,2\n".encode("johab"), {"encoding": "johab"}, {"면적": [1], "가격": [2]}),
     ],
 )
@@ -126,6 +168,8 @@ def test_a_unit_after_many_numbers_is_dropped_but_levels_keep_theirs(read):
         ("No.,y\n1,5\n2,6\n", {}, ["No."], ["y"]),
         ("y,ID\n5,31\n6,7\n", {}, ["ID"], ["y"]),
         (",id,y\n0,1,5\n1,2,6\n", {}, [None, "id"], ["y"]),
+        (",y\na,5\nb,6\n", {}, [None], ["y"]),
+        ("#  y\n1  5\n2  6\n", {}, ["#"], ["y"]),
         ("t,y\n1,5\n2,6\n", {}, [None], ["t", "y"]),
         ("year,y\n2001,5\n2002,6\n", {}, [None], ["year", "y"]),
         ("NO,y\n14,5\n31,6\n", {}, [None], ["NO", "y"]),
@@ -151,6 +195,11 @@ def test_any_column_can_be_the_index(read):
         (("02.01.2024", "31.01.2024"), {}),
         (("1/2/2024", "1/31/2024"), {}),
         (("2 Jan 2024", "31 Jan 2024"), {}),
+        (("1/2/24", "1/31/24"), {}),
+        (("02-Jan-24", "31-Jan-24"), {}),
+        (('"January 2, 2024"', '"Jan 31, 2024"'), {}),
+        (("1/2/2024", "1/31/2024 12:00 AM"), {}),
+        (("02/01/24", "31/01/24"), {"dates": "%d/%m/%y"}),
         (("20240102", "20240131"), {"dates": "%Y%m%d"}),
     ],
 )
@@ -159,9 +208,99 @@ def test_dates(read, cells, options):
     assert frame["day"].tolist() == [pd.Timestamp(2024, 1, 2), pd.Timestamp(2024, 1, 31)]
 
 
-def test_ambiguous_dates_are_not_guessed(read):
-    with pytest.warns(UserWarning, match="'day'.*'01/02/2024'.*dates='%d/%m/%Y'"):
-        assert read("day,y\n01/02/2024,1\n")["day"].tolist() == ["01/02/2024"]
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        (["01/02/2024"], "'01/02/2024'.*dates='%d/%m/%Y' or dates='%m/%d/%Y'"),
+        (["17/01/24", "17/01/25"], "dates='%d/%m/%y' or dates='%y/%m/%d'"),
+        (["1/15/55", "2/20/87"], "century of '1/15/55'"),
+        ([f"{i} kg" for i in range(20)] + ["80"], "only some of its numbers end in 'kg'"),
+    ],
+)
+def test_a_doubt_leaves_text_and_says_why(read, cells, reason):
+    with pytest.warns(UserWarning, match=f"'a' is left as text: .*{reason}"):
+        assert read("a,y\n" + "".join(f"{cell},1\n" for cell in cells))["a"].tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["US$7.00", "US$1,250.00", "-US$3", "4"], [7, 1250, -3, 4]),
+        (["CHF 1'250.50", "CHF 7"], [1250.5, 7]),
+        (["1.250,50 EUR", "7 EUR"], [1250.5, 7]),
+        (["R$ 1.250,50", "(R$ 7)"], [1250.5, -7]),
+        (["Rs. 1,23,456", "Rs. 12,34,567.5"], [123456, 1234567.5]),
+        (["1\u202f234\u202f567", "1’234"], [1234567, 1234]),
+        (["0 days 05:00:00", "-1 days +21:00:00"], pd.to_timedelta([5, -3], "h").tolist()),
+        (["9007199254740993", "NA"], [9007199254740993, pd.NA]),
+    ],
+)
+def test_cells_that_are_values(read, cells, expected):
+    assert read("a|y\n" + "".join(f"{cell}|1\n" for cell in cells))["a"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{i}K" for i in range(11, 30)],
+        [f"{i}A" for i in range(1, 20)],
+        ["950", "800", *(f"{i}K" for i in range(11, 30))],
+        [f"SKU {i}" for i in range(20)],
+        ["$1", "€2", "£3"],
+        ["10:30", "11:45"],
+        ["1.2.10", "1.13.11"],
+        ["89490200001234567891", "89490200001234567892"],
+    ],
+    ids=lambda cells: cells[0],
+)
+def test_cells_that_stay_as_they_are_written(read, cells):
+    assert read("a,y\n" + "".join(f"{cell},1\n" for cell in cells))["a"].tolist() == cells
+
+
+def test_a_bad_cell_leaves_text_but_stops_a_stream(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("a;day\n1,5;2024-01-01\noops;2024-01-02\n2,5;soon\n")
+    with pytest.warns(UserWarning, match="'day' is left as text: .*'soon' in row 2"):
+        assert read_frame(path)["a"].tolist() == ["1.5", "oops", "2.5"]
+    with pytest.raises(
+        ValueError, match=r"'a' holds numbers with a decimal comma.*'oops' in row 1"
+    ):
+        list(stream(path).map(len))
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Größe", "cp1252"), ("m²", "cp1252"), ("価格", "cp932"), ("가격", "cp949")],
+)
+def test_a_legacy_encoding_is_found_from_one_name_and_warned_of(read, name, encoding):
+    content = (f"{name},y\n" + "".join(f"{i * 1.5},{i * i}\n" for i in range(30))).encode(encoding)
+    with pytest.warns(UserWarning, match=f"encoding='{encoding}'"):
+        assert list(read(content)) == [name, "y"]
+    assert list(read(content, encoding=encoding)) == [name, "y"]
+
+
+def test_empty_rows_among_the_data_are_counted(read):
+    with pytest.warns(UserWarning, match=r"2 row\(s\) with only empty cells"):
+        assert_frame_equal(read(CLEAN.replace("\nGen", "\n,,\n,,\nGen") + ",,\n"), EXPECTED)
+
+
+def test_a_cell_may_be_very_long(read):
+    limit = csv.field_size_limit()
+    assert read(f"a,b\n1,{'x' * 200_000}\n2,y\n")["b"].str.len().tolist() == [200_000, 1]
+    assert csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"sex": list("fmfm"), "class": ["first", "third"] * 2}, [1, 2, 3, 4]),
+        pd.DataFrame({"sex": list("fmfm"), "class": ["first", "third"] * 2}, [7, 2, 9, 4]),
+        pd.DataFrame({"sex": list("fmfm"), "class": ["first", "third"] * 2}, list("wxyz")),
+        pd.DataFrame(np.arange(6).reshape(3, 2) / 8, columns=["400", "410"]),
+    ],
+)
+def test_a_header_above_an_index_needs_no_words_above_numbers(read, frame):
+    assert_frame_equal(read(frame.to_csv()), frame)
 
 
 def test_a_row_of_totals_is_left_out(read):
@@ -177,15 +316,31 @@ def test_a_row_of_totals_is_left_out(read):
         (CLEAN + "Bern,1\n", {}, "line 5 has 2 cells where the table has 3"),
         (CLEAN + "Bern,1,2,3\n", {}, "line 5 has 4 cells"),
         ("a b\n1 2\n3\n5  6\n", {}, "line 3 has 1 cells"),
-        ('a,b\n1,x\n2,"y\n3,z\n', {}, "never closed"),
+        ('a,b\n1,x\n2,"y\n3,z\n', {}, "quote opens in line 3"),
         ("y\n1,5\n2,5\n", {}, "line 1 has 1 cells.*separator="),
         ("a;b\n1;1,234\n", {}, "'b' has '1,234' in row 0.*decimal="),
         ("oops,1,2\n3,4,5\n6,7,8\n", {}, "header=True or header=False"),
         ("land,2019,2020\nPeru,4,5\n", {}, "header=True or header=False"),
         (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "not utf-8.*encoding="),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-20], {}, "[Tt]runcated"),
-        (b"PK\x03\x04 cut short", {}, "not a readable workbook"),
-        (b"PAR1 cut short", {}, "Parquet"),
+        (b"PK\x03\x04 cut short", {}, "truncated or damaged"),
+        (zipped({"[Content_Types].xml": ""}), {}, "not a readable workbook"),
+        (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), {}, "zip archive holds 2 files.*Unzip"),
+        (EXPECTED.to_json(), {}, "JSON is not a list of records"),
+        ('{"a": 1}\n{"a": }', {}, "JSON is malformed in line 2"),
+        ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', {}, "quote opens in line 2"),
+        ('a,b\n1,x\n2,"\n3,"\n4,w\n', {}, "quote opens in line 3"),
+        ("c,a,b\n#fff,1,2\n#000,3\n#111,4,5\n", {}, "line 3 has 2 cells"),
+        ("town,area,rooms\n,m²,\nBonn,76,2\nKiel,81,3\n", {}, "line 2, .*row of units"),
+        ("Houses sold, by area\narea,rooms\n76,2\n81,3\n", {}, "line 2, .*pass skip=1"),
+        ("1,oops\n3,4\n6,7\n", {}, "whether line 1, '1, oops', holds names or data"),
+        ("400,410,420\n0.1,0.2,0.3\n0.4,0.5,0.6\n", {}, "header=True or header=False"),
+        (",400,410\na,1,2\nb,4,5\n", {}, "header=True or header=False"),
+        ("f,oops\nm,1\nf,2\nm,3\n", {}, "header=True or header=False"),
+        ("a;b\n2,5;1\n3,5;1\n4.5;1\n1.234;1\n", {}, "'1.234' in row 3.*decimal="),
+        (CLEAN, {"text": ["Town"]}, "no column 'Town'"),
+        (CLEAN, {"text": "town"}, "a list of names"),
+        (b"PAR1\x15 cut short", {}, "Parquet"),
         (CLEAN, {"encoding": "klingon"}, "unknown encoding"),
         (CLEAN, {"index": "id"}, r"no column 'id'.*\['town', 'area', 'rooms'\]"),
         (CLEAN, {"names": ["a"]}, "3 different names"),
@@ -227,6 +382,56 @@ def test_a_workbook_with_notes_a_title_and_margins(tmp_path):
         assert_frame_equal(read_frame(path, **options), expected)
     with pytest.raises(ValueError, match=r"no sheet 'x'.*'data'"):
         read_frame(path, sheet="x")
+
+
+def workbook(sheets, hidden=()):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def test_the_sheet_is_the_first_visible_one_with_a_table(read):
+    rates = [["year", "rate"], [2020, 1.5], [2021, 2.5], [2022, 2.5]]
+    notes = [["column", "meaning"], ["town", "where it is"], ["price", "what it cost"]]
+    data = [["town", "price"], ["Bonn", 1.5], ["Kiel", 3]]
+    content = workbook({"old": rates, "notes": notes, "data": data, "rates": rates}, ["old"])
+    assert read(content).to_dict("list") == {"town": ["Bonn", "Kiel"], "price": [1.5, 3]}
+    assert list(read(content, sheet="old")) == ["year", "rate"]
+
+
+def test_a_workbook_keeps_its_durations(read):
+    took = [datetime.timedelta(hours=hours) for hours in (0, 5, 30.5)]
+    content = workbook({"a": [["took", "y"], *([each, 1] for each in took)]})
+    assert read(content)["took"].tolist() == took
+
+
+@pytest.mark.parametrize("version", [114, 118])
+def test_stata_gives_labelled_values_as_categories(read, version):
+    frame = pd.DataFrame({"g": pd.Categorical(list("baa"), ["b", "a"], True), "age": [31, 99, 40]})
+    labels = {"age": {99: "refused"}}
+    frame.to_stata(content := io.BytesIO(), version=version, value_labels=labels)
+    assert_frame_equal(read(content.getvalue()).reset_index(drop=True), frame.replace(labels))
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(2, -1, -1), pd.RangeIndex(1900, 1903, name="year")]
+)
+def test_parquet_keeps_a_range_index(read, index):
+    assert_frame_equal(read(EXPECTED.set_axis(index).to_parquet()), EXPECTED.set_axis(index))
+
+
+def test_parquet_keeps_long_whole_numbers_and_gives_text_on_request(read):
+    ids = ["89490200001234567891", "89490200001234567892"]
+    gappy = pd.array([2**53 + 1, None], "Int64")
+    content = pd.DataFrame({"a": list(map(Decimal, ids)), "b": gappy, "c": [7, 8]}).to_parquet()
+    assert_frame_equal(
+        read(content, text=["c"]), pd.DataFrame({"a": ids, "b": gappy, "c": ["7", "8"]})
+    )
 
 
 def test_parquet_keeps_its_types_and_index(read):

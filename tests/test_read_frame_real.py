@@ -25,6 +25,7 @@ OTHERS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:The text is not UTF-8, and is read as gb18030")
 @pytest.mark.parametrize("name", [*INDEXES, *OTHERS])
 def test_a_real_file_gives_the_reference_fit(shared, name):
     folder = shared / "data/real"

@@ -46,7 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _fit_flags(parser: argparse.ArgumentParser) -> None:
-    about = "a CSV, TSV, text, Excel or Parquet file; several files or a folder are streamed"
+    about = "a text, JSON, Excel, Parquet or Stata file; several files or a folder are streamed"
     parser.add_argument("files", metavar="FILE", nargs="+", help=about)
 
     flag = parser.add_argument_group("results").add_argument
@@ -155,6 +155,7 @@ def _reading_flags(parser: argparse.ArgumentParser, streams: bool) -> None:
     flag("--names", **_COLUMNS, help="names for all columns")
     flag("--skip", **_COUNT, help="lines at the top to pass over")
     flag("--na-values", metavar="CELL", nargs="+", action="extend", help="more that mean missing")
+    flag("--text", **_COLUMNS, help="columns to read as text, whatever they look like")
     flag("--sheet", help="a workbook's sheet, by name")
     flag("--index", **_COLUMN, help="the column that only labels the rows")
     flag("--no-index", dest="index", action="store_false", default=None, help="keep every column")

@@ -13,6 +13,7 @@ import jaxreg
 
 from .._data.schema import Schema
 from .._model.model import Model
+from .._model.streams.data import codes_of
 from .inputs import Input, load_model
 from .output import check_image, check_outputs, print_json, write_image
 from .report import as_text, report_of
@@ -28,10 +29,10 @@ def run(args: Namespace) -> None:
     check_outputs([args.save, args.plot], [*table.file_names, args.validation, args.resume])
     check_image(args.plot)
     roles = _roles(args, table, earlier.schema if earlier else None)
+    codes = roles["categorical"] or ()
     if args.validation:
-        held_out = jaxreg.read_frame(args.validation, **table.options)
-        settings["validation"] = held_out, roles["y"]
-    X, is_default = table.read(), not args.target and not (earlier and earlier.schema)
+        settings["validation"] = table.read_alike(args.validation, codes), roles["y"]
+    X, is_default = table.read(codes), not args.target and not (earlier and earlier.schema)
     if is_default:
         _refuse_date(table.first_rows([roles["y"]]) if table.is_streamed else X, roles["y"])
 
@@ -51,9 +52,8 @@ def run(args: Namespace) -> None:
     else:
         print(as_text(model, report, is_default), flush=True)
     if args.plot:
-        write_image(
-            _panels(model, table.first_rows() if table.is_streamed else X, search), args.plot
-        )
+        rows = table.first_rows(codes=codes_of(model.schema)) if table.is_streamed else X
+        write_image(_panels(model, rows, search), args.plot)
     if args.ask:
         from .predicting import ask
 

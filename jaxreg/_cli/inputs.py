@@ -2,28 +2,26 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._data.files import WORKBOOK_SIGNATURES, read_frame, read_header
-from .._data.streams.listing import File, first_with_rows, list_files
+from .._data.files.formats import Content
+from .._data.streams.listing import File, first_with_rows, list_files, reader_of
 from .._data.streams.sources import stream
 from .._model.model import Model
 from .._model.reporting import listing
 from .._model.saving import load
 from .settings import given
 
-READ_FLAGS = "encoding separator decimal dates header names skip na_values sheet index"
+READ_FLAGS = "encoding separator decimal dates header names skip na_values text sheet index"
 LARGE_BYTES = 256 << 20
 """A file is streamed if it is thought to hold more than this."""
 
-_PACKED = (b"PAR1", b"\x1f\x8b", b"BZh", b"\x28\xb5\x2f\xfd")
 _PACKING_RATIO = 4
 
 
@@ -81,7 +79,9 @@ class Input:
                 raise ValueError(f"{path} is a pipe or a device; save the rows to a file first.")
         options: Any = read_options(args)
         files = list_files(paths)
-        columns, index = read_header(first_with_rows(files, options).path, **options)
+        texts = options.pop("text", None)
+        columns, index = reader_of(files, options).header(first_with_rows(files, options).path)
+        options["text"] = named(texts, index + columns, "--text")
         columns += [name for name in files[0].partition if name not in columns + index]
         several = len(files) > 1 or bool(files[0].partition)
         if several and streamed is False:
@@ -96,19 +96,26 @@ class Input:
     def named(self, wanted: Sequence[str] | None, asker: str) -> list[str]:
         return named(wanted, [*self.index, *self.columns], asker)
 
-    def read(self) -> Any:
-        """A frame or a stream, whose rows go by their positions."""
+    def read(self, codes: Collection[Any] = ()) -> Any:
+        """A stream, or else a frame that has its `codes` as written. Rows go by their positions."""
         if self.is_streamed:
             return stream(list(self.paths), **self.options)
-        return read_frame(self.files[0].path, **self.options)
+        return self.read_alike(self.files[0].path, codes)
 
-    def first_rows(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        return next(first_with_rows(self.files, self.options).frames(columns, self.options))
+    def read_alike(self, path: str, codes: Collection[Any]) -> pd.DataFrame:
+        """Any one file, whole, with the reading flags of this table."""
+        return reader_of([], self.options, codes).whole(path)
+
+    def first_rows(
+        self, columns: Sequence[str] | None = None, codes: Collection[Any] = ()
+    ) -> pd.DataFrame:
+        reader = reader_of(self.files, self.options, codes)
+        return next(first_with_rows(self.files, self.options).frames(columns, reader))
 
 
 def _is_large(path: str) -> bool:
-    with Path(path).open("rb") as file:
-        start, size = file.read(4), file.seek(0, os.SEEK_END)
-    if start in WORKBOOK_SIGNATURES:  # A workbook can only be read whole.
+    content = Content(path)
+    if content.format not in ("text", "Parquet"):  # The others can only be read whole.
         return False
-    return size * (_PACKING_RATIO if start.startswith(_PACKED) else 1) > LARGE_BYTES
+    is_packed = content.is_packed or content.format == "Parquet"
+    return os.path.getsize(path) * (_PACKING_RATIO if is_packed else 1) > LARGE_BYTES

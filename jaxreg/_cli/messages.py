@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 _OPTIONS = (
-    "encoding|separator|decimal|dates|names|skip|na_values|sheet|index|features|categorical|"
-    "missing|unseen|scaling|weights|weights_are|offset|cov|cluster|level|init|sampling|resume|"
-    "validation|batch_size|learning_rate|record_every|max_steps|l1_ratio"
+    "encoding|separator|decimal|dates|names|skip|na_values|text|sheet|index|features|"
+    "categorical|missing|unseen|scaling|weights|weights_are|offset|cov|cluster|level|init|sampling|"
+    "resume|validation|batch_size|learning_rate|record_every|max_steps|l1_ratio"
 )
 SOLVERS = {
     "exact": "Exact",

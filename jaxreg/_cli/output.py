@@ -16,7 +16,7 @@ import pyarrow.csv
 from .._data.files.writing import replacing
 from .._model.display import printable
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[+-](?!\d+(\.\d+)?\Z)")
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[+-](?!\d+([.,]\d+)*([eE][+-]?\d+)?\Z)")
 _IMAGES = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 
 

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .._data.files.writing import replacing
+from .._data.streams.reading import Chunk, Reading
 from .._model.display import output_names
 from .._model.model import Model
 from .._model.prediction import predict
+from .._model.streams.data import codes_of
 from .inputs import READ_FLAGS, Input, load_model
 from .output import check_outputs, write_csv
 from .prompts import converse
@@ -95,9 +97,14 @@ def _predicted_chunks(
         features = [str(column.name) for column in model.schema.columns]
     used = list(dict.fromkeys(table.named(features + terms, "the model")))
 
-    def predicted(chunk: pd.DataFrame) -> pd.DataFrame:
-        return pd.concat(
-            [chunk[kept], predictions(model, chunk[used], args.kind, **options)], axis=1
-        )
+    fills_gaps = model.schema is not None and model.schema.impute
 
-    return table.read().map(predicted, used + kept)
+    def predicted(chunk: Chunk) -> pd.DataFrame:
+        rows = chunk.X[used]
+        # Unless the model fills gaps, a row with no value at all gets a line with no prediction.
+        rows = rows if fills_gaps or not used else rows.dropna(how="all")
+        found = predictions(model, rows, args.kind, **options).reindex(chunk.X.index)
+        return pd.concat([chunk.X[kept], found], axis=1)
+
+    codes = [*codes_of(model.schema), *(name for name in kept if name not in used)]
+    return Reading(table.read().source, used + kept, codes, every_row=True).each(predicted)

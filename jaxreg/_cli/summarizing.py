@@ -7,6 +7,7 @@ from typing import Any
 
 import jaxreg
 
+from .._model.streams.data import codes_of
 from .inputs import Input, load_model
 from .output import check_image, check_outputs, print_json, write_image
 from .settings import given
@@ -18,7 +19,7 @@ def run(args: Namespace) -> None:
     check_image(args.plot)
     if model.schema is None and args.target is None:
         raise ValueError("This model was fitted on arrays, so name the target's column: --target.")
-    X = table.read()
+    X = table.read([*codes_of(model.schema), args.cluster])
     if model.schema is None and not table.is_streamed:  # It goes by position.
         X = X.drop(columns=table.index)
     rows = given(args, "weights weights_are offset") | {"y": args.target}

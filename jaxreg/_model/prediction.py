@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, singledispatch
+from functools import singledispatch
 from typing import Any, Literal, Self, TypeVar
 
 import jax
@@ -18,10 +18,11 @@ from .._data.faults import find_fault
 from .._data.narrowing import centred_features, feature_origin, would_narrow
 from .._data.placement import Placement, place
 from .._data.schema import is_frame
+from .._data.streams.reading import Reading
 from .._data.streams.sources import Stream
 from .inputs import Data, check_outputs, matching_data
 from .model import Model
-from .streams.data import columns_in_use
+from .streams.data import codes_of, columns_in_use
 from .streams.surveys import Roles
 
 T = TypeVar("T")
@@ -76,7 +77,8 @@ def _predict_stream(model: Model, stream: Stream, *, offset: Any, **options: Any
     columns = columns_in_use(
         model.schema, default_roles(model).offset if offset is None else offset
     )
-    parts = list(stream.map(partial(predict, model, offset=offset, **options), columns))
+    reading = Reading(stream.source, columns, codes_of(model.schema), every_row=True)
+    parts = list(reading.each(lambda chunk: predict(model, chunk.X, offset=offset, **options)))
     if parts:
         return np.concatenate(parts)
     return np.zeros((0, *(() if options["output"] == "label" else model.coef.shape[1:])))

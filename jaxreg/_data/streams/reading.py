@@ -1,7 +1,7 @@
 """Passes over a stream: reading while computing, showing progress, and noticing a change."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,7 +14,8 @@ import numpy as np
 from ..._core.entry import x64_is_on
 from ..files import NoRows, ReadOptions
 from ..schema import is_frame
-from .listing import File, is_header_of
+from .checksums import checksum
+from .listing import File, is_header_of, reader_of
 from .processes import from_each_process
 
 T = TypeVar("T")
@@ -53,10 +54,24 @@ class Source:
 
 
 class Reading:
-    """The passes of one call over some columns of a source, which must all see the same rows."""
+    """The passes of one call over some columns of a source, which must all see the same rows.
 
-    def __init__(self, source: Source, columns: Sequence[Any] | None = None) -> None:
+    Files give their `codes`, the columns of labels, as they are written. With `every_row`, they
+    also give the rows whose cells are all empty.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[Any] | None = None,
+        codes: Collection[Any] = (),
+        every_row: bool = False,
+    ) -> None:
         self.source, self.columns = source, columns
+        self.codes = set(codes)
+        """A column may be added between passes."""
+        if source.files is not None:
+            self._reader = reader_of(source.files, source.options, self.codes, every_row)
         self.passes = 0
         self._stamps: dict[str, tuple[int, int]] = {}
         self._seen: tuple[int, int] | None = None
@@ -117,7 +132,7 @@ class Reading:
                 "returns a fresh one."
             )
         source.started, self.passes = True, self.passes + 1
-        n_rows = checksum = 0
+        n_rows = total = 0
         with tqdm(
             desc=f"Pass {self.passes}",
             total=source.n_rows,
@@ -129,12 +144,12 @@ class Reading:
         ) as bar:
             for chunk in self._given() if source.files is None else self._read(source.files):
                 if source.files is None and source.rereadable and not source.in_memory:
-                    checksum += _checksum(chunk, self.columns)
+                    total += _checksum(chunk, self.columns)
                 if chunk.n_rows:
                     yield chunk._replace(start=n_rows)
                 n_rows += chunk.n_rows
                 bar.update(chunk.n_rows)
-        self._require_same((n_rows, checksum % 2**64))
+        self._require_same((n_rows, total % 2**64))
         source.n_rows = n_rows
 
     def _read(self, files: list[File]) -> Iterator[Chunk]:
@@ -150,7 +165,7 @@ class Reading:
 
     def _read_one(self, file: File) -> Iterator[Chunk]:
         stamp = self._stamps.setdefault(file.path, file.stamp())
-        for frame in file.frames(self.columns, self.source.options):
+        for frame in file.frames(self.columns, self._reader):
             if file.stamp() != stamp:
                 raise ValueError(
                     f"{file.path} changed while it was being used; try again on a copy, or once "
@@ -219,19 +234,7 @@ def _copy(values: Any) -> Any:
 
 
 def _checksum(chunk: Chunk, columns: Sequence[Any] | None) -> int:
-    """A sum over the cells, so that neither the order of the rows nor the chunking changes it."""
-    parts = list(chunk[:3])
+    parts = [(role, part) for role, part in enumerate(chunk[:3]) if part is not None]
     if hasattr(chunk.X, "columns"):
-        parts[:1] = [cells for name, cells in chunk.X.items() if not columns or name in columns]
-    return sum(_sum_of_bits(part) for part in parts if part is not None)
-
-
-def _sum_of_bits(values: Any) -> int:
-    if isinstance(getattr(values, "dtype", np.dtype(float)), np.dtype):
-        values = np.asarray(values).ravel(order="K")
-        if values.dtype.kind in "fiubMm" and values.itemsize <= 8:
-            return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))
-    import pandas as pd
-
-    codes, distinct = pd.factorize(values)
-    return int(pd.util.hash_array(np.asarray(distinct, object))[codes[codes >= 0]].sum())
+        parts[:1] = [item for item in chunk.X.items() if not columns or item[0] in columns]
+    return checksum(parts, chunk.n_rows) if chunk.n_rows else 0

@@ -52,7 +52,7 @@ def stream(
     """Rows to read a chunk at a time, to pass as X where the data does not fit in memory.
 
     Args:
-        source: A CSV or Parquet file, a folder, a pattern or a list of them. Or a function that
+        source: A file of rows, a folder, a pattern or a list of them. Or a function that
             returns a fresh iterator of chunks, or a list of chunks, or one chunk. A chunk is a
             frame, `(X, y)` or `(X, y, weights)`. A bare iterator serves where one pass is enough.
         per_process: Under `jax.distributed`, these are this process's own rows, and each process

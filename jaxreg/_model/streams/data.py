@@ -87,10 +87,11 @@ class Matcher:
         return on_host(data.table)
 
     def rows(self, stream: Stream, *also: Any) -> StreamRows:
-        """The rows of a stream, not yet counted. The columns named in `also` are read too."""
+        """The rows of a stream, not yet counted. The labels named in `also` are read too."""
         self.roles.check(stream.source)
         roles = (b if a is None else a for a, b in zip(self.roles, self.defaults, strict=True))
-        reading = Reading(stream.source, columns_in_use(self.schema, *roles, *also))
+        codes = codes_of(self.schema) + columns_named(*also)
+        reading = Reading(stream.source, columns_in_use(self.schema, *roles, *also), codes)
         return StreamRows(reading, self, layout_of(self.schema), 0, self.n_features)
 
 
@@ -98,6 +99,12 @@ def columns_in_use(schema: Schema | None, *roles: Any) -> list[Any] | None:
     if schema is None:
         return None
     return list(dict.fromkeys([column.name for column in schema.columns] + columns_named(*roles)))
+
+
+def codes_of(schema: Schema | None) -> list[Label]:
+    """The categories whose levels are text, and which a file must therefore give as written."""
+    columns = schema.columns if schema else ()
+    return [c.name for c in columns if any(isinstance(level, str) for level in c.levels)]
 
 
 class Measure(NamedTuple):

@@ -105,10 +105,12 @@ class Survey:
 
     def reading(self, source: Source) -> Reading:
         self.roles.check(source)
+        codes = [self.categorical] if np.isscalar(self.categorical) else self.categorical
+        codes = () if codes is None else codes
         if self.features is None or source.in_memory:
-            return Reading(source)
+            return Reading(source, codes=codes)
         features = [self.features] if np.isscalar(self.features) else list(self.features)
-        return Reading(source, columns_named(features, self.categorical, *self.roles))
+        return Reading(source, columns_named(features, self.categorical, *self.roles), codes)
 
     def run(self, reading: Reading) -> Findings:
         """If a column proves to be text after it looked like numbers, this starts again."""
@@ -118,6 +120,7 @@ class Survey:
             source, clash = reading.source, error
             if not source.rereadable or source.per_process or clash.name in self.texts:
                 raise
+        reading.codes.add(clash.name)
         try:
             findings = replace(self, texts=self.texts | {clash.name}).run(reading)
         except ValueError as error:
