@@ -61,6 +61,8 @@ SPELLINGS = {
     "utf-16": CLEAN.encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16"), mtime=0),
+    "cr, with a title and a comment": ("Houses\n" + CLEAN + "# end\n").replace("\n", "\r"),
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "zip": zipped({"data/a.csv": CLEAN, "__MACOSX/data/._a.csv": ""}),

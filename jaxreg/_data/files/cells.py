@@ -65,14 +65,14 @@ class Cells:
     @cached_property
     def values(self) -> pa.Array:
         """The cells, with null for every marker of a missing value."""
-        if self._bare_numbers is not None:
+        if self.bare_numbers is not None:
             return self.written
         return without(self.texts, self.markers) if self.markers else self.texts
 
     @cached_property
     def markers(self) -> set[str]:
         """The cells, such as NA, that may be either words or missing values."""
-        if self._bare_numbers is not None:
+        if self.bare_numbers is not None:
             return set()
         found = self.texts.filter(among(self.texts, MISSING_AMONG_VALUES))
         return set(pc.unique(found).to_pylist())
@@ -80,10 +80,11 @@ class Cells:
     @cached_property
     def numbers(self) -> pa.Array | None:
         """The values as numbers, if they are all plain ones."""
-        return parse_numbers(self.values) if self._bare_numbers is None else self._bare_numbers
+        return parse_numbers(self.values) if self.bare_numbers is None else self.bare_numbers
 
     @cached_property
-    def _bare_numbers(self) -> pa.Array | None:
+    def bare_numbers(self) -> pa.Array | None:
+        """The cells as numbers, if they are plain ones with no space or marker among them."""
         # Arrow parses NaN, and a column of nothing else must not pass for one of numbers.
         if self.na_values or self.written[0].as_py() in MARKERS:
             return None

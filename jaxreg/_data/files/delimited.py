@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import IO
 
 import chardet
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,7 +24,7 @@ from .options import ReadOptions, na_values_of
 from .splitting import Record, find_separator, split
 
 SAMPLE_CHARACTERS = 4_000_000
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 4 << 20
 # From 3.1 pandas parses in parallel, rounds exactly, and outruns Arrow on numbers.
 PANDAS_IS_QUICKEST = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 UTF8 = "utf-8-sig"  # Reads ASCII, and UTF-8 with or without a byte-order mark.
@@ -37,8 +38,8 @@ def open_text(content: Content, options: ReadOptions, legacy: Sequence[str] = LE
     encoding = codecs.lookup(options.get("encoding") or _guess_encoding(content, legacy)).name
     encoding = UTF8 if encoding in ("ascii", "utf-8") else encoding
     separator, skip = options.get("separator"), options.get("skip") or 0
-    with _open_lines(content, encoding, skip) as file:
-        lines = list(islice(file, LAYOUT_ROWS))
+    with content.open() as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
+        lines = list(islice(file, skip, skip + LAYOUT_ROWS))
         if lines and (hint := re.fullmatch(r"sep=(.)\s*", lines[0])):  # Written for Excel.
             separator, skip, lines = separator or hint[1], skip + 1, lines[1:]
         separator = separator or find_separator(lines)
@@ -71,17 +72,6 @@ def _guess_encoding(content: Content, legacy: Sequence[str]) -> str:
             stacklevel=2,
         )
     return encoding
-
-
-def _open_lines(content: Content, encoding: str, skip: int) -> IO[str]:
-    file = io.TextIOWrapper(content.open(), encoding, newline="")
-    try:
-        for _ in islice(file, skip):
-            pass
-    except BaseException:
-        file.close()
-        raise
-    return file
 
 
 def _first_records(records: Iterable[Record]) -> Iterator[Record]:
@@ -169,22 +159,39 @@ class _Text:
     def whole(self, numeric: Mapping[int, pa.DataType]) -> pa.Table:
         if len(numeric) == self.width and (table := self._by_pandas(numeric)) is not None:
             return table
-        # Whole numbers come as text, for Arrow would round long ones and take 1.000 for 1.
-        floats = [j for j, dtype in numeric.items() if dtype == pa.float64()]
         with self.content.open() as file:
-            table = self._by_arrow(file, self.encoding, self.skip, floats)
-        return pa.concat_tables(self.blocks()) if table is None else table
+            table = self._by_arrow(file, self.encoding, self.skip, numeric)
+        if table is None or not all(map(self._is_regular, table.columns)):
+            return pa.concat_tables(self.blocks())
+        # Whole numbers that turn out as floats may be long IDs, or have 1.000 for a thousand.
+        foreseen = {
+            j: dtype for j, dtype in numeric.items() if table[j].type in (dtype, pa.string())
+        }
+        return table if foreseen == numeric else self.whole(foreseen)
 
     def blocks(self) -> Iterator[pa.Table]:
-        line = self.skip
-        with _open_lines(self.content, self.encoding, self.skip) as file:
-            while text := file.read(self.block_bytes) + file.readline():
-                table = self._by_arrow(pa.BufferReader(text.encode()))
-                if table is None:
-                    table, line = self._by_record(text, file, line)
+        with self.content.open() as raw:
+            if self.encoding != UTF8:
+                raw = pa.transcoding_input_stream(raw, self.encoding, "utf-8")
+            file = io.BufferedReader(raw)
+            line, skip = 0, self.skip
+            while data := b"".join(
+                [*islice(file, skip), file.read(self.block_bytes), file.readline()]
+            ):
+                quoted = b'"' in data
+                table = self._by_arrow(pa.BufferReader(data), skip=skip, quoted=quoted)
+                is_simple = not (quoted or self._gaps_mislead)
+                if table is not None and (is_simple or all(map(self._is_regular, table.columns))):
+                    line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
                 else:
-                    line += text.count("\n") or text.count("\r")
+                    table, line = self._by_record(data.splitlines(True)[skip:], file, line + skip)
                 yield table
+                skip = 0
+
+    @property
+    def _gaps_mislead(self) -> bool:
+        """Whether Arrow finds an empty cell in a run of spaces, or in an empty last line."""
+        return self.separator == " " or self.width == 1
 
     def _by_pandas(self, dtypes: Mapping[int, pa.DataType]) -> pa.Table | None:
         """The table, if every cell is a number of the type foreseen."""
@@ -199,61 +206,66 @@ class _Text:
                     sep=self.separator,
                     header=None,
                     skiprows=self.skip,
-                    dtype={j: dtype.to_pandas_dtype() for j, dtype in dtypes.items()},
+                    dtype={j: float for j, dtype in dtypes.items() if dtype == pa.float64()},
                     na_filter=False,  # Or else a short row would be padded without a word.
                     skip_blank_lines=self.width > 1,
                     compression=None,
                 )
         except (ValueError, OverflowError):
             return None
-        if frame.shape[1] != self.width:
+        if list(frame.dtypes) != [dtypes[j].to_pandas_dtype() for j in range(self.width)]:
             return None
         return pa.table({str(j): frame[j].to_numpy() for j in frame})
 
     def _by_arrow(
-        self, file: IO[bytes], encoding: str = UTF8, skip: int = 0, floats: Sequence[int] = ()
+        self,
+        file: IO[bytes],
+        encoding: str = UTF8,
+        skip: int = 0,
+        numeric: Iterable[int] = (),
+        quoted: bool = True,
     ) -> pa.Table | None:
-        """The table, if each line is plainly one row. The columns in `floats` may come typed."""
+        """The table, if all its rows have its width. The `numeric` columns may come typed."""
         names = [str(j) for j in range(self.width)]
-        texts = dict.fromkeys(set(names) - set(map(str, floats)), pa.string())
+        texts = dict.fromkeys(set(names) - set(map(str, numeric)), pa.string())
         try:
-            table = pyarrow.csv.read_csv(
+            return pyarrow.csv.read_csv(
                 file,
                 pyarrow.csv.ReadOptions(
                     column_names=names,
                     skip_rows=skip,
-                    block_size=2 * self.block_bytes,
+                    block_size=self.block_bytes // 4,
                     encoding="utf8" if encoding == UTF8 else encoding,
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.separator,
-                    newlines_in_values=True,
+                    newlines_in_values=quoted,
                     ignore_empty_lines=self.width > 1,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=texts, null_values=[""]),
             )
         except (pa.ArrowInvalid, UnicodeError):
             return None
-        return table if all(map(self._is_regular, table.columns)) else None
 
     def _is_regular(self, column: pa.ChunkedArray) -> bool:
         """Whether Arrow has split a column as `split` would, and has swallowed no line."""
-        gaps_mislead = self.separator == " " or self.width == 1
         if not pa.types.is_string(column.type):
-            return column.type == pa.float64() and not (gaps_mislead and column.null_count)
-        if gaps_mislead and pc.any(pc.equal(column, "")).as_py():
+            return not (self._gaps_mislead and column.null_count)
+        if self._gaps_mislead and pc.any(pc.equal(column, "")).as_py():
             return False
         text = b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks)
         if any(byte in text for byte in (b"\r\n\t#" if self.separator == " " else b"\r\n")):
             return False
         return b'"' not in text or not pc.any(pc.match_substring_regex(column, '^ +"')).as_py()
 
-    def _by_record(self, text: str, rest: IO[str], skipped: int) -> tuple[pa.Table, int]:
-        """The rows that start in `text`, and the number of the last line that they take."""
-        lines = io.StringIO(text, newline="").readlines()
+    def _by_record(
+        self, lines: Sequence[bytes], rest: Iterable[bytes], skipped: int
+    ) -> tuple[pa.Table, int]:
+        """The rows that start in `lines`, and the number of the last line that they take."""
+        texts = codecs.iterdecode(chain(lines, rest), UTF8)
         rows: list[Row] = []
-        empty_lines = 0
-        for row, _, end in split(chain(lines, rest), self.separator, skipped):
+        empty_lines, end = 0, skipped
+        for row, _, end in split(texts, self.separator, skipped):
             if self.fits(row):
                 # In a table of one column, an empty line above a row is a missing value.
                 rows += [[""]] * (empty_lines if self.width == 1 else 0) + [row]

@@ -17,6 +17,7 @@ MANY_LEVELS = 10
 """With no more distinct cells than this, "1 Story" and "2 Story" are levels and have no unit."""
 LAST_SURE_YEAR = 2039
 """The two digits of a later year, up to 68, are as likely to mean the century before."""
+_STARTS_AS_VALUE = rf"(?:[^A-Za-z]|{CURRENCY}|(?i:inf)|{TRUTH}).*"
 
 
 @dataclass
@@ -46,37 +47,44 @@ class Evidence:
         self.markers |= cells.markers
         if not n_values:
             return
-        if (
-            self.given_format
-            and parse_dates(cells.values.drop_null()[:64], self.given_format).drop_null()
-        ):
-            self.formats[self.given_format] += len(
-                parse_dates(cells.values, self.given_format).drop_null()
-            )
+        if (form := self.given_format) and _count_dates(cells.values.drop_null()[:64], form):
+            self.formats[form] += _count_dates(cells.values, form)
         if cells.numbers is not None:
             self.units[""] += n_values
             self.rows["plain"] += n_values
-            if pa.types.is_floating(cells.numbers.type) and self._shows_point(cells.values):
+            if pa.types.is_floating(cells.numbers.type) and self._shows_point(
+                cells.values, cells.numbers
+            ):
                 self.rows["."] += n_values
             return
         distinct, counts = pc.value_counts(cells.values.drop_null()).flatten()
-        for name, pattern in {"truth": TRUTH, "duration": DURATION, "plain": PLAIN}.items():
-            self.rows[name] += _count(counts, matches(distinct, pattern))
         is_date = matches(distinct, DATE)
         self._add_dates(distinct.filter(is_date), counts.filter(is_date))
-        self._add_numbers(distinct.filter(pc.invert(is_date)), counts.filter(pc.invert(is_date)))
+        # Most words are told from any value by their first letters, which saves time on IDs.
+        may_be_value = pc.and_not(matches(distinct, _STARTS_AS_VALUE), is_date)
+        distinct, counts = distinct.filter(may_be_value), counts.filter(may_be_value)
+        if len(distinct):
+            for name, pattern in {"truth": TRUTH, "duration": DURATION, "plain": PLAIN}.items():
+                self.rows[name] += _count(counts, matches(distinct, pattern))
+            self._add_numbers(distinct, counts)
 
-    def _shows_point(self, plain: pa.Array) -> bool:
-        first = plain[:8].drop_null().to_pylist()
-        if self.rows["."] or any(
-            "." in cell and not re.fullmatch(AMBIGUOUS, cell) for cell in first
+    def _shows_point(self, plain: pa.Array, numbers: pa.Array) -> bool:
+        """Whether one of these plain numbers has a point that cannot part thousands."""
+        if self.rows["."]:
+            return True
+        # A regular expression would take several times as long as parsing them did.
+        points, sizes = pc.find_substring(plain, "."), pc.abs(numbers)
+        marked = pc.greater_equal(points, 0)
+        three_digits = pc.equal(pc.subtract(pc.binary_length(plain), points), 4)
+        may_group = pc.and_(three_digits, pc.and_(pc.greater_equal(sizes, 1), pc.less(sizes, 1000)))
+        if (first := pc.index(marked, True).as_py()) < 0:
+            return False
+        if pc.any(pc.and_not(marked, may_group)).as_py() or not re.fullmatch(
+            AMBIGUOUS, plain[first].as_py()
         ):
             return True
-        marked = plain.filter(pc.match_substring(plain, "."))
-        if len(marked) and pc.all(matches(marked, AMBIGUOUS)).as_py():
-            self.ambiguous = self.ambiguous or marked[0].as_py()
-            return False
-        return len(marked) > 0
+        self.ambiguous = self.ambiguous or plain[first].as_py()
+        return False
 
     def _add_numbers(self, distinct: pa.Array, counts: pa.Array) -> None:
         digits, units = split_units(distinct)
@@ -197,3 +205,7 @@ class Evidence:
 
 def _count(counts: pa.Array, chosen: pa.Array) -> int:
     return pc.sum(counts.filter(chosen), min_count=0).as_py()
+
+
+def _count_dates(cells: pa.Array, form: str) -> int:
+    return len(parse_dates(cells, form).drop_null())

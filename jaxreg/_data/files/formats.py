@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import os
 import re
@@ -18,7 +17,7 @@ DAMAGE = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 """What the decompressors raise for a damaged file, besides OSError."""
 
 _ZIP = rb"PK\x03\x04"
-_COMPRESSIONS: dict[bytes, Callable[[str], IO[bytes]]] = {
+_COMPRESSIONS: dict[bytes, Callable[[str], object]] = {
     rb"\x1f\x8b\x08": gzip.open,
     rb"BZh[1-9]1AY": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
@@ -53,16 +52,19 @@ class Content:
     def is_packed(self) -> bool:
         return self._unpack is not None
 
-    def open(self) -> IO[bytes]:
+    def open(self) -> pa.NativeFile:
         """The bytes, to be read in order."""
-        return pa.OSFile(self.path) if self._unpack is None else self._unpack(self.path)
+        if self._unpack is None:
+            return pa.OSFile(self.path)
+        file = self._unpack(self.path)
+        return file if isinstance(file, pa.NativeFile) else pa.PythonFile(file, mode="r")
 
-    def open_seekable(self) -> IO[bytes]:
+    def open_seekable(self) -> pa.NativeFile:
         """The bytes, to be read in any order."""
         if self._unpack is None:
             return self.open()
         with self.open() as file:
-            return io.BytesIO(file.read())
+            return pa.BufferReader(file.read())
 
 
 def _is_workbook(path: str) -> bool:

@@ -48,19 +48,6 @@ class Inference:
             self._evidence.pop(name, None)
         self.observe(block)
 
-    def plain_numbers(self, sample: Block) -> dict[str, pa.DataType]:
-        """The columns of an observed sample that any parser of numbers would read rightly."""
-        types = self.types(sample)
-        # Such a parser would take a later 1.000 for 1, unseen.
-        marks = {to.form for to in types.values()} - {""}
-        point_is_safe = marks == {"."} or not (marks or self.has_semicolons)
-        return {
-            name: cells.numbers.type
-            for name, cells in sample.items()
-            if point_is_safe and types[name].kind == "plain" and not cells.na_values
-            if cells.numbers is not None and not cells.markers
-        }
-
     def types(self, names: Iterable[str]) -> dict[str, ColumnType]:
         """The types that the rows observed so far point to."""
         numeric = {name: e for name, e in self._evidence.items() if e.unit is not None}

@@ -38,6 +38,7 @@ _AMOUNT = (
     rf"(?P<digits>[(+-]?[.,]?\d(?:[\d.,' ]*\d)?[.,]?{_EXPONENT}\)?-?|{_INFINITY})"
     rf"(?P<after>{_UNIT})?(?P<close>\)?)"
 )
+"""The shape of any number with its sign, and with a currency or unit if it has one."""
 _NEGATIVE = r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$"
 _TYPOGRAPHY = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # Full-width ASCII.
 _TYPOGRAPHY |= str.maketrans("−–’\xa0\u202f\u2009￥￡", "--'   ¥£")
@@ -49,6 +50,8 @@ def is_number(cell: str) -> bool:
     >>> [is_number(cell) for cell in ("1.250,5", "US$7", "45%", "1A", "2 rooms")]
     [True, True, True, False, False]
     """
+    if re.fullmatch(PLAIN, cell):
+        return True
     found = re.fullmatch(_AMOUNT, cell.translate(_TYPOGRAPHY))
     if found is None or not re.fullmatch(f"|%|{CURRENCY}", (found["after"] or "").strip()):
         return False
@@ -92,12 +95,13 @@ def parse_numbers(cells: pa.Array) -> pa.Array | None:
 
     A whole number is exact or it stays text, as it may be an ID.
     """
-    if any("x" in cell.lower() for cell in cells[:8].drop_null().to_pylist()):  # Arrow takes 0x1F.
+    first = "".join(cells[:8].drop_null().to_pylist())
+    if "x" in first.lower():  # Arrow takes 0x1F for a number.
         return None
     if (whole := _cast(cells, pa.int64())) is not None:
         return whole
     numbers = _cast(cells, pa.float64())
-    if numbers is None or is_exact(numbers):
+    if numbers is None or "." in first or is_exact(numbers):
         return numbers
     return numbers if pc.any(pc.match_substring_regex(cells, "[.eEiI]")).as_py() else None
 

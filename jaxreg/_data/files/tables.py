@@ -62,14 +62,19 @@ class GridTable:
         """Columns that start with plain numbers are parsed as they are read, which is quicker."""
         inference, sample = self._inference, self._block(self._sample, self.names)
         inference.observe(sample)
-        plain = inference.plain_numbers(sample)
+        plain = {
+            name: numbers.type
+            for name, to in inference.types(sample).items()
+            if to.kind == "plain" and (numbers := sample[name].bare_numbers) is not None
+        }
         table = self.grid.whole({self.positions[name]: plain[name] for name in plain})
         table = self._rows_that_count(table, is_last=True)
         columns = {name: table[j] for name, j in self.positions.items()}
-        parsed = [name for name in plain if not pa.types.is_string(columns[name].type)]
-        texts = self._block(table, [name for name in self.names if name not in set(parsed)])
+        parsed = {name for name in plain if not pa.types.is_string(columns[name].type)}
+        texts = self._block(table, [name for name in self.names if name not in parsed])
         inference.observe_whole(texts)
-        if any(to.kind != "plain" or to.doubt for to in inference.types(parsed).values()):
+        if any(to.kind != "plain" for to in inference.types(parsed).values()):
+            # A decimal comma further down has shown that their points may part thousands.
             texts = self._block(
                 self._rows_that_count(self.grid.whole({}), is_last=True), self.names
             )
