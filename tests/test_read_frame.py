@@ -128,6 +128,10 @@ def test_a_spelling_gives_the_clean_frame(read, spelling):
         ("a,b\n-999.0,x\n1,2\n", {"na_values": [-999, "x"]}, {"a": [np.nan, 1], "b": [np.nan, 2]}),
         ("a,b\n,NA\n1,Pave\n", {}, {"a": [np.nan, 1], "b": ["NA", "Pave"]}),
         ("a,b\nNA,NA\n1,male\n", {}, {"a": [np.nan, 1], "b": [None, "male"]}),
+        ("ill,sex,n\nill,f,1\n", {}, {"ill": ["ill"], "sex": ["f"], "n": [1]}),
+        ("a;b\n2,4-D;u\n2,4-D;v\n", {}, {"a": ["2,4-D"] * 2, "b": ["u", "v"]}),
+        ('a,b,c\n1,"x\n2",3\n', {}, {"a": [1], "b": ["x\n2"], "c": [3]}),
+        ('"a" "b"\n"x;y" 1\n"x;z" 2\n', {}, {"a": ["x;y", "x;z"], "b": [1, 2]}),
         ("PAR1,BZh\n1,2\n", {}, {"PAR1": [1], "BZh": [2]}),
         ("# by us\n7 2 3\n4 5 6\n", {}, {"x1": [7, 4], "x2": [2, 5], "x3": [3, 6]}),
         ("a b c\n1 2 3\n# a gap\n4 5 6\n", {}, {"a": [1, 4], "b": [2, 5], "c": [3, 6]}),
@@ -340,6 +344,9 @@ def test_a_row_of_totals_is_left_out(read):
         (",400,410\na,1,2\nb,4,5\n", {}, "header=True or header=False"),
         ("f,oops\nm,1\nf,2\nm,3\n", {}, "header=True or header=False"),
         ("a;b\n2,5;1\n3,5;1\n4.5;1\n1.234;1\n", {}, "'1.234' in row 3.*decimal="),
+        ('a,b\n"1,2",1.234\n', {}, "'1.234' in row 0.*decimal="),
+        (b"<stata_dta> cut short", {}, "not a readable Stata file"),
+        (CLEAN, {"skip": 9}, "nothing below the lines that `skip`"),
         (CLEAN, {"text": ["Town"]}, "no column 'Town'"),
         (CLEAN, {"text": "town"}, "a list of names"),
         (b"PAR1\x15 cut short", {}, "Parquet"),
@@ -420,9 +427,7 @@ def test_stata_gives_labelled_values_as_categories(read, version):
     assert_frame_equal(read(content.getvalue()).reset_index(drop=True), frame.replace(labels))
 
 
-@pytest.mark.parametrize(
-    "index", [pd.RangeIndex(2, -1, -1), pd.RangeIndex(1900, 1903, name="year")]
-)
+@pytest.mark.parametrize("index", [pd.RangeIndex(2, -1, -1), pd.RangeIndex(1900, 1903, name="id")])
 def test_parquet_keeps_a_range_index(read, index):
     assert_frame_equal(read(EXPECTED.set_axis(index).to_parquet()), EXPECTED.set_axis(index))
 
@@ -430,9 +435,11 @@ def test_parquet_keeps_a_range_index(read, index):
 def test_parquet_keeps_long_whole_numbers_and_gives_text_on_request(read):
     ids = ["89490200001234567891", "89490200001234567892"]
     gappy = pd.array([2**53 + 1, None], "Int64")
-    content = pd.DataFrame({"a": list(map(Decimal, ids)), "b": gappy, "c": [7, 8]}).to_parquet()
+    content = pd.DataFrame(
+        {"a": list(map(Decimal, ids)), "b": gappy, "c": pd.array([7, None])}
+    ).to_parquet()
     assert_frame_equal(
-        read(content, text=["c"]), pd.DataFrame({"a": ids, "b": gappy, "c": ["7", "8"]})
+        read(content, text=["c"]), pd.DataFrame({"a": ids, "b": gappy, "c": ["7", None]})
     )
 
 

@@ -37,7 +37,7 @@ def parse_dates(cells: pa.Array, form: str) -> pa.Array:
     A time with an offset becomes UTC.
     """
     if "%b" in form:
-        cells = pc.replace_substring_regex(cells, "([A-Z][a-z]{2})[a-z]+", r"\1")
+        cells = pc.replace_substring_regex(cells, "([A-Za-z]{3})[A-Za-z]+", r"\1")
     texts = cells.to_pandas()
 
     def parse(texts: pd.Series, form: str) -> pd.Series:

@@ -15,6 +15,8 @@ from .options import ReadOptions
 Block = Mapping[str, Cells]
 """The same rows of some columns, by name."""
 
+_MEND = "Mend that cell, list it in `na_values`, or list the column in `text`."
+
 
 class Inference:
     """It observes blocks of rows, and converts each by what all that it has seen point to.
@@ -31,15 +33,16 @@ class Inference:
         codes: Collection[str] = (),
         read_ahead: Callable[[], Iterable[Block]] = tuple,
     ) -> None:
-        self._options, self._codes, self._read_ahead = options, codes, read_ahead
+        self._decimal, self._texts = options.get("decimal"), options.get("text") or ()
+        self._codes, self._read_ahead = codes, read_ahead
         self._evidence: dict[str, Evidence] = defaultdict(lambda: Evidence(options.get("dates")))
         self._used: dict[str, ColumnType] = {}
-        self.has_semicolons = False
-        """They hint at a decimal comma, and so put 1.234 in doubt."""
+        self.separators: set[str] = set()
+        """Those of the files. Commas hint at a decimal point, and semicolons put it in doubt."""
 
     def observe(self, block: Block) -> None:
         for name, cells in block.items():
-            if name not in (self._options.get("text") or ()):
+            if name not in self._texts:
                 self._evidence[name].add(cells)
 
     def observe_whole(self, block: Block) -> None:
@@ -89,19 +92,21 @@ class Inference:
         return columns
 
     def _type(self, name: str, marks: set[str], missing: set[str]) -> ColumnType:
-        if name in (self._options.get("text") or ()):
+        if name in self._texts:
             return ColumnType("text", words=frozenset(MISSING_AMONG_VALUES))
         evidence = self._evidence[name]
-        if not marks and "." in evidence.ambiguous and not self.has_semicolons:
-            marks = {"."}
-        found = evidence.type(self._options.get("decimal"), marks, missing)
+        hints_at_point = "," in self.separators or not (marks or ";" in self.separators)
+        if hints_at_point and "." in evidence.ambiguous:
+            marks = marks | {"."}
+        found = evidence.type(self._decimal, marks, missing)
         if name in self._codes and found.kind not in ("date", "duration"):
-            return ColumnType("code", words=found.words, doubt=found.doubt * (found.kind == "text"))
+            doubt = "" if found.kind == "number" else found.doubt  # Later rows may show dates.
+            return ColumnType("code", words=found.words, doubt=doubt)
         return found
 
     def _is_open(self, name: str, to: ColumnType) -> bool:
         """Whether later rows could well show that a column is read otherwise."""
-        if name in (self._options.get("text") or ()):
+        if name in self._texts:
             return False
         few_amounts = to.kind == "text" and self._evidence[name].has_amounts
         return bool(to.doubt or to.words or few_amounts)
@@ -114,9 +119,6 @@ class Inference:
             )
         if to.doubt and to.kind == "text":
             _warn(name, to.doubt)
-
-
-_MEND = "Mend that cell, list it in `na_values`, or list the column in `text`."
 
 
 def _after(before: ColumnType | None, now: ColumnType, name: str) -> ColumnType:

@@ -51,7 +51,7 @@ def find_layout(
     """The table among `rows`, which end on these `lines`. A doubtful header is refused."""
     filled = [i for i, row in enumerate(rows[: 20 * LAYOUT_ROWS]) if "".join(row).strip()]
     if not filled:
-        raise ValueError("the file is empty.")
+        raise ValueError("the file is empty, or has nothing below the lines that `skip` passes.")
     top = _Top(rows[: filled[:LAYOUT_ROWS][-1] + 1], lines, MARKERS | set(na_values))
     if header is False:
         return Layout(None, filled[0], top.width)
@@ -148,7 +148,9 @@ class _Top:
 
     def _check_header(self, top: int, first: int) -> None:
         values, words = self.count(top)
-        if max(values, self.recurring(top)) >= words and not self._heads_an_index(top):
+        # A row of data with a bad cell has values too, or else only words that come again.
+        has_only_levels = words <= self.recurring(top) == len(self.used) - len(self.numeric)
+        if (values >= words or has_only_levels) and not self._heads_an_index(top):
             self._refuse(top)
         second = next(i for i in self.full if i > top)
         values, words = self.count(second)

@@ -50,7 +50,9 @@ class Reader:
         self._inference = Inference(options, codes, self._all_blocks)
         self._legacy: Sequence[str] = LEGACY
         self._index: Index | None = None
-        self._layouts: list[dict[str, int] | None] = []
+        self._is_first = True
+        self._headless: dict[str, int] | None = None
+        """Where the first file has each column, if it has no header."""
 
     def header(self, path: str) -> tuple[list[str], list[str]]:
         """The names of the columns that `read_frame` gives, and of those that label the rows."""
@@ -125,16 +127,15 @@ class Reader:
 
     def _require_like_first(self, table: GridTable) -> None:
         """If the first file has no header, then no file has one, and columns go by position."""
-        layout = None if table.grid.header else table.positions
-        if self._layouts and self._layouts[0] not in (None, layout):
-            fault = (
-                "other columns filled" if layout else f"the header {list(table.grid.header or ())}"
-            )
+        headless = None if table.grid.header else table.positions
+        if self._is_first:
+            self._is_first, self._headless = False, headless
+        if self._headless not in (None, headless):
+            fault = "other columns filled" if headless else f"the header {table.grid.header}"
             raise ValueError(
                 f"this file seems to have {fault}, unlike the first, which has no header. Pass "
                 "header=False, with names= for all the columns."
             )
-        self._layouts = self._layouts or [layout]
 
     def _all_blocks(self) -> Iterator[Block]:
         for path in self._paths:

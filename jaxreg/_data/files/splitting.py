@@ -44,17 +44,15 @@ def find_separator(lines: Sequence[str]) -> str:
     run_of_numbers = re.compile(rf"\s*{PLAIN}(\s+{PLAIN}){{2,}}\s*")
     if best == "\t" and table and any(map(run_of_numbers.fullmatch, table[-1])):
         return " "
-    if share < 0.5:
-        spaced_share, spaced = tried(" ")
-        if spaced_share > share and spaced_share >= 0.5 and any(map(is_value, spaced[-1])):
-            return " "
+    if share < 1 and (spaced := tried(" "))[0] >= 0.5 and any(map(is_value, spaced[1][-1])):
+        return " " if _merit(*spaced) > _merit(share, table) else best
     return best
 
 
-def _merit(share: float, table: Sequence[Row]) -> tuple[bool, int, float]:
-    """Of two separators that fit most rows, the better one shows a header, or else more values."""
+def _merit(share: float, table: Sequence[Row]) -> tuple[bool, bool, int, float]:
+    """Of two separators that fit most rows, the better fits all, or finds a header or values."""
     first, last = (sum(map(is_value, table[i])) if share > 0.5 else 0 for i in (0, -1))
-    return first < last, last, share
+    return share == 1, first < last, last, share
 
 
 def _split_leniently(lines: Iterable[str], separator: str, skipped: int = 0) -> Iterator[Record]:
@@ -91,7 +89,8 @@ def _check_quotes(record: Record, separator: str) -> None:
     first, *others = (re.split(gap + "+" * (separator == " "), line) for line in lines)
     values = [j for j, text in enumerate(first) if is_value(text.replace('"', ""))]
     holds_a_row = values and any(
-        len(row) == len(first) and all(is_value(row[j].replace('"', "")) for j in values)
+        len(row) == len(first) == len(record.cells)
+        and all(is_value(row[j].replace('"', "")) for j in values)
         for row in others
     )
     if holds_a_row or not re.fullmatch(rf"{cell}(?:{gap}{cell})*+\s*", "".join(lines)):

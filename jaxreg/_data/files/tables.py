@@ -42,7 +42,7 @@ class GridTable:
         kept = kept if names is not None and len(names) == len(kept) else self._without_margins()
         self.names = name_columns([self._header[j] for j in kept], names)
         self.positions = dict(zip(self.names, kept, strict=True))
-        inference.has_semicolons |= grid.separator == ";"
+        inference.separators.add(grid.separator)
 
     def index(self) -> Index:
         names = self._options.get("names")

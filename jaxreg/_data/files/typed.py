@@ -1,9 +1,9 @@
 """Parquet and Stata files, which bring their own names and types."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -54,20 +54,30 @@ class ParquetTable:
     def whole(self) -> pd.DataFrame:
         with self._content.open_seekable() as file:
             table = _open_parquet(file).read().rename_columns(list(self._stored))
-        frame = _with_text(to_pandas(table).assign(**self._ranges), self._options)
+        frame = self._to_frame(table, self.names)
         is_unnamed = not self._ranges and self._options.get("index") is None
         return frame.set_axis(self._range) if is_unnamed else frame
 
     def chunks(self, columns: Sequence[str], size: int = 0) -> Iterator[pd.DataFrame]:
         names = [name for name in columns if name in self._stored]
         stored, start = [self._stored[name] for name in names], 0
+        size = size or max(1, CHUNK_BYTES // (8 * len(columns)))
         with self._content.open_seekable() as file:
-            for batch in _open_parquet(file).iter_batches(size or _rows(columns), columns=stored):
+            for batch in _open_parquet(file).iter_batches(size, columns=stored):
                 table = pa.table(batch).select(stored).rename_columns(names)
-                for name in self._ranges.keys() & columns:
-                    table = table.append_column(name, [np.array(self._range[start:][: len(batch)])])
-                yield _with_text(to_pandas(table.select(columns), views=True), self._options)
+                yield self._to_frame(table, columns, start, views=True)
                 start += len(batch)
+
+    def _to_frame(
+        self, table: pa.Table, columns: Sequence[str], start: int = 0, views: bool = False
+    ) -> pd.DataFrame:
+        """`columns` of the stored rows in `table`, which start at row `start` of the file."""
+        arrays = {name: table[name] for name in table.column_names}
+        for name, labels in self._ranges.items():
+            arrays[name] = pa.array(labels[start : start + len(table)].to_numpy())
+        for name in arrays.keys() & (self._options.get("text") or ()):
+            arrays[name] = arrays[name].cast(pa.string())
+        return to_pandas(pa.table({name: arrays[name] for name in columns}), views)
 
 
 def _open_parquet(file: IO[bytes]) -> "pa.parquet.ParquetFile":
@@ -82,13 +92,18 @@ class StataTable:
 
     def __init__(self, content: Content, options: ReadOptions) -> None:
         with content.open_seekable() as file:
-            frame = pd.read_stata(file)
+            try:
+                frame = pd.read_stata(file)
+            except (ValueError, struct.error) as error:
+                raise ValueError(f"this is not a readable Stata file ({error}).") from error
         self.names = name_columns(list(frame.columns), options.get("names"))
         # Where only some values have labels, such as "refused" among ages, it holds numbers.
         categories = frame.select_dtypes("category").items()
         partly = [name for name, c in categories if "mixed" in c.cat.categories.inferred_type]
         frame = frame.astype(dict.fromkeys(partly, object)).set_axis(self.names, axis=1)
-        self._frame = _with_text(frame, options)
+        self._frame = frame.astype(
+            {name: "str" for name in options.get("text") or () if name in frame}
+        )
 
     def index(self) -> Index:
         return find_index({name: name for name in self.names}, self._frame.__getitem__)
@@ -98,16 +113,6 @@ class StataTable:
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         yield self._frame[list(columns)]
-
-
-def _rows(columns: Sequence[str]) -> int:
-    return max(1, CHUNK_BYTES // (8 * len(columns)))
-
-
-def _with_text(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
-    """`frame`, with the columns that the option `text` lists as text."""
-    texts = {name: "str" for name in options.get("text") or () if name in frame}
-    return frame.astype(texts) if texts else frame
 
 
 def to_pandas(table: pa.Table, views: bool = False) -> pd.DataFrame:
