@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, singledispatch
+from functools import singledispatch
 from typing import Any, Literal, Self, TypeVar
 
 import jax
@@ -25,10 +25,11 @@ from .._data.narrowing import (
 )
 from .._data.placement import Placement, place
 from .._data.schema import is_frame
+from .._data.streams.reading import Reading
 from .._data.streams.sources import Stream
 from .inputs import Data, check_outputs, matching_data
 from .model import Model
-from .streams.data import columns_in_use
+from .streams.data import codes_of, columns_in_use
 from .streams.surveys import Roles
 
 T = TypeVar("T")
@@ -82,7 +83,8 @@ def _predict_stream(model: Model, stream: Stream, *, offset: Any, **options: Any
     require_one_model(model)
     Roles(offset=offset).check(stream.source)
     columns = columns_in_use(model.schema, offset := offset_for(model, stream, offset))
-    parts = list(stream.map(partial(predict, model, offset=offset, **options), columns))
+    reading = Reading(stream.source, columns, codes_of(model.schema), every_row=True)
+    parts = list(reading.each(lambda chunk: predict(model, chunk.X, offset=offset, **options)))
     if parts:
         return np.concatenate(parts)
     return np.zeros((0, *(() if options["output"] == "label" else model.coef.shape[1:])))
