@@ -382,7 +382,7 @@ def test_names_of_cars_are_ids_but_names_of_estates_are_not(shared):
     cars = read_frame(shared / "data/real/auto-mpg.data")
     with pytest.raises(ValueError, match=r"'x9' looks like an ID: 301 .* 392 rows"):
         learn(cars, "x1", missing="drop")
-    flats = read_frame(shared / "data/real/ProcessedTianjinRentHouseInfo.csv")
+    flats = read_frame(shared / "data/real/ProcessedTianjinRentHouseInfo.csv", encoding="gb18030")
     assert learn(flats[["小区名称"]], np.zeros(len(flats)))[0].layout == (758,)
 
 

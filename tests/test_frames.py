@@ -48,6 +48,7 @@ def one_hot(frame, drop_first=True):
     return pd.concat(parts, axis=1).to_numpy(float)
 
 
+@pytest.mark.filterwarnings("ignore:.*encoding=")
 @pytest.mark.parametrize("name", REAL)
 def test_real_files_give_the_answers_of_r(shared, name):
     expected = json.loads((shared / "data/real/expected.json").read_text("utf-8"))[name]

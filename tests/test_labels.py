@@ -117,3 +117,20 @@ def test_without_an_intercept_the_first_category_keeps_every_level():
         assert_allclose(model.coef, [10, 20, 30, 2])
     groups = jaxreg.fit_groups(LEVELS.assign(k=0), "y", by="k", intercept=False)
     assert_allclose(groups[0].coef, [10, 20, 30, 2])
+
+
+def test_times_with_offsets_in_a_file_keep_their_instant(tmp_path):
+    hours = pd.date_range("2024-01-01", periods=8, freq="h", tz="Asia/Tokyo")
+    rows = pd.DataFrame({"t": hours, "y": np.arange(8.0)})
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    for new in jaxreg.read_frame(path), jaxreg.stream(path):
+        assert_allclose(predict(fit(rows, "y"), new), rows["y"], atol=1e-9)
+        assert_allclose(predict(fit(new, "y"), rows), rows["y"], atol=1e-9)
+
+
+def test_codes_as_text_sort_by_value_and_stay_distinct():
+    model = fit({"g": ["5", "10", "2.5"], "y": [1, 2, 3]}, "y", categorical="g")
+    assert model.feature_names == ("g[5]", "g[10]")
+    assert_allclose(predict(model, {"g": ["5.0"]}), 1)
+    with pytest.raises(ValueError, match="did not see"):
+        predict(model, {"g": "2.50"})

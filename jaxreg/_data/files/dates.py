@@ -10,6 +10,7 @@ ISO = "ISO8601"
 DURATION = r"-?\d+ days(?: \+?\d\d:\d\d:\d\d(?:\.\d+)?)?"
 """The pattern of a duration, as pandas writes it."""
 
+_OFFSET = r":\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$"
 _ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
 _DAYS = (
     *(order.replace("/", gap) for order in _ORDERS for gap in "/.-"),
@@ -34,7 +35,7 @@ DATE = "|".join(dict.fromkeys(FORMATS.values()))
 def parse_dates(cells: pa.Array, form: str) -> pa.Array:
     """The dates in this format, with or without a time, and null for each other cell.
 
-    A time with an offset becomes UTC.
+    If any time has an offset, all are in the zone UTC.
     """
     if "%b" in form:
         cells = pc.replace_substring_regex(cells, "([A-Za-z]{3})[A-Za-z]+", r"\1")
@@ -48,7 +49,8 @@ def parse_dates(cells: pa.Array, form: str) -> pa.Array:
     for time in _TIMES if form in _DAYS else ():
         if len(rest := texts[dates.isna() & texts.str.contains(":")]):
             dates[rest.index] = parse(rest, form + time)
-    return pa.array(dates)
+    has_offset = pc.any(pc.match_substring_regex(cells, _OFFSET)).as_py()
+    return pa.array(dates.dt.tz_localize("UTC") if has_offset else dates)
 
 
 def parse_durations(cells: pa.Array) -> pa.Array:

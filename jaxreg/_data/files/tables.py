@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..markers import IN_UTC
 from . import NoRows
 from .cells import Cells
 from .grids import Grid
@@ -79,13 +80,13 @@ class GridTable:
                 self._rows_that_count(self.grid.whole({}), is_last=True), self.names
             )
             inference.observe_whole(texts)
-        return to_pandas(pa.table(columns | inference.convert_whole(texts)))
+        return _frame(columns | inference.convert_whole(texts))
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
         # The other columns may show the file's decimal mark, and what it means by NA.
         self._inference.observe(self._block(self._sample, set(self.names) - set(columns)))
         for block in self.blocks(columns):
-            yield to_pandas(pa.table(self._inference.convert_next(block)))
+            yield _frame(self._inference.convert_next(block))
 
     def blocks(self, columns: Sequence[str]) -> Iterator[Block]:
         """The text of `columns`, some tens of megabytes at a time."""
@@ -120,6 +121,15 @@ class GridTable:
         if n_empty := len(table) - len(filled):
             warnings.warn(f"{n_empty:,} row(s) with only empty cells are left out.", stacklevel=2)
         return filled
+
+
+def _frame(columns: dict[str, pa.Array]) -> pd.DataFrame:
+    """Times in UTC lose their zone, so that they compare with plain dates. `attrs` remembers it."""
+    frame = to_pandas(pa.table(columns))
+    for name in (name for name, cells in columns.items() if getattr(cells.type, "tz", None)):
+        frame[name] = frame[name].dt.tz_localize(None)
+        frame.attrs.setdefault(IN_UTC, []).append(name)
+    return frame
 
 
 def _gathered(blocks: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:

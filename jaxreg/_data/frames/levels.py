@@ -8,7 +8,7 @@ import numpy as np
 from ..faults import gap_remedy
 from ..markers import is_marker
 from ..schema import MAX_WIDTH, Column, Label, plain
-from .cells import Cells, RowNamer, parse_number_or_truth
+from .cells import Cells, RowNamer, parse_number, parse_number_or_truth
 from .sources import positions_of
 
 _ID_SHARE, _ID_ROWS = 0.7, 20
@@ -35,7 +35,13 @@ def find_levels(
         levels = [int(level) for level in levels]  # Whole numbers turn float beside a NaN.
     elif not all(isinstance(level, int | float) for level in levels):
         levels = list(dict.fromkeys(map(str, levels)))  # 1 and "1" are one level.
-    return (*(levels if ordered else sorted(levels)), *([None] if counts[-1] else []))
+    if not ordered:
+        numbers = list(map(parse_number, levels))  # The code 5 comes before 10, however it is held.
+        by_value = all(number is not None and number == number for number in numbers)
+        levels = [
+            level for _, level in sorted(zip(numbers if by_value else levels, levels, strict=True))
+        ]
+    return (*levels, *([None] if counts[-1] else []))
 
 
 def refuse_id(name: Label, n_levels: int, n_rows: int, example: Label) -> None:
@@ -117,7 +123,11 @@ def _match(distinct: list[Any], levels: tuple[Label, ...], unseen: int) -> list[
             break
         known = positions_of([None if level is None else key(level) for level in levels])
         for i, label in enumerate(labels):
-            if codes[i] is None and (found := known.get(key(label))):
+            found = known.get(key(label), []) if codes[i] is None else []
+            # As text, 250.1 and 250.10 are different codes. Only 20.0 is a mere spelling of 20.
+            if isinstance(label, str) and isinstance(value := key(label), float) and value % 1:
+                found = [code for code in found if not isinstance(levels[code], str)]
+            if found:
                 codes[i] = found[0] if len(found) == 1 else _AMBIGUOUS
     return [unseen if code is None else code for code in codes]
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
+from ..markers import IN_UTC
 from ..schema import Label, plain
 
 Values: TypeAlias = np.ndarray | ExtensionArray
@@ -52,7 +53,10 @@ class Source:
             return self._columns[position]
         label = self._labels[position]
         if isinstance(label, str):  # Twice as fast as by position.
-            return as_values(self._columns[label])
+            column = self._columns[label]
+            if column.dtype.kind == "M" and label in column.attrs.get(IN_UTC, ()):
+                column = pd.to_datetime(column, utc=True)
+            return as_values(column)
         return as_values(self._columns.iloc[:, position])
 
     def matches(self, name: object) -> list[int]:
