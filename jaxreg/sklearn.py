@@ -15,7 +15,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._core.losses import Logistic, Loss, Multinomial, Squared
+from ._core.loss import Loss
+from ._core.losses import Logistic, Multinomial, Squared
 from ._core.penalties import ElasticNet, Penalty, Ridge
 from ._data.arrays import by_row
 from ._model.fitting import fit
@@ -77,7 +78,7 @@ class _Estimator(BaseEstimator):
     @property
     def _has_levels(self) -> bool:
         schema = self.model_.schema
-        return schema is not None and any(schema.layout)
+        return schema is not None and bool(schema.categories)
 
     def _penalty(self) -> Penalty | None:
         if self.alpha == 0:

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
-# Compiling is nearly all of the suite's time. Set XLA_FLAGS, even to nothing, to optimise as usual.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The suite's programs are kept apart from the user's own, and may be used again by its next run.
+os.environ.setdefault("JAXREG_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "programs"))
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -22,14 +22,6 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-
-
-@pytest.fixture(autouse=True, scope="module")
-def room_for_programs():
-    """Linux lets a process have 65,530 memory maps, and each compiled program takes hundreds."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
-        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

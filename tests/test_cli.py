@@ -19,7 +19,7 @@ import jaxreg
 from jaxreg._cli import inputs
 from jaxreg._cli.arguments import make_parser
 from jaxreg._cli.commands import main
-from jaxreg._cli.messages import in_flags
+from jaxreg._cli.messages import worded
 from jaxreg._cli.output import write_csv
 from jaxreg._cli.settings import model_settings
 from jaxreg._data.files import typed
@@ -175,7 +175,7 @@ def test_intervals_and_summaries_agree_with_statsmodels(run, saved):
 
 def test_a_classifier_writes_labels_and_probabilities(run, saved):
     model = replace(jaxreg.load(saved), loss=jaxreg.Logistic(), classes=("low", "=high"))
-    level = (model.level - FRAME["price"].mean()) / 1e4
+    level = (model.at_center - FRAME["price"].mean()) / 1e4
     jaxreg.save(replace(model, coef=model.coef / 1e4, level=level), "classifier")
     linear = (OLS.fit().fittedvalues - FRAME["price"].mean()) / 1e4
     both = table(run("predict", "classifier", HOUSES))
@@ -293,7 +293,8 @@ def test_text_stays_text_in_csv(texts):
 
 @given(st.text() | st.sampled_from(["missing='drop'", "row 3", 'it\'s "key=0"', "Newton()"]))
 def test_names_in_messages_are_not_respelt(name):
-    assert in_flags(f"Column {name!r}: use Exact().") == f"Column {name!r}: use --solver exact."
+    error = jaxreg.InputError("Column {column!r}: use `Exact()`.", column=name)
+    assert worded(error) == f"Column {name!r}: use --solver exact."
 
 
 @pytest.mark.parametrize("files", [["b.csv"], ["a.csv", "b.csv"]])

@@ -10,8 +10,6 @@ from support import regression
 
 import jaxreg
 from jaxreg import Ridge, cross_validate, fit, predict
-from jaxreg._analysis.tuning.folds import deal
-from jaxreg._model.inputs import training_data
 
 X, y = regression(200, 6, noise=3)
 FOLDS = np.arange(200) % 7 % 3
@@ -103,7 +101,7 @@ def test_drawn_folds_are_balanced_and_follow_the_key(count, key):
 
 def test_rare_classes_are_spread_or_refused():
     labels, loss = np.repeat(["a", "b", "c"], [180, 18, 2]), jaxreg.Multinomial()
-    folds = deal(training_data(X, labels, loss), loss, X, 3, 0)
+    folds = cross_validate(X, labels, loss=loss, alphas=[0.1], folds=3, key=0).folds
     assert np.ptp(pd.crosstab(labels, folds).to_numpy(), axis=1).max() <= 1
     with pytest.raises(ValueError, match="class 'c' has 1 row"):
         cross_validate(X[:-1], labels[:-1], loss=loss, key=0)

@@ -13,17 +13,25 @@ from support import least_squares, regression
 
 import jaxreg
 from jaxreg import GradientDescent, fit
-from jaxreg._data.fields import Field
-from jaxreg._solvers.descent import drivers, tuning
+from jaxreg._core import tuning
+from jaxreg._data import padding
+from jaxreg._data.host.fields import Field
+from jaxreg._data.host.rows import HostRows
+from jaxreg._solvers.descent import drivers
 
 X, y = regression(n=203)
 
 
 @pytest.fixture
 def out_of_reach(monkeypatch):
-    """From when this is called, all data counts as too large to copy, and legs are short."""
-    small = tuning.tuning()._replace(resident_cells=0, fetched_leg_cells=200)
-    return lambda: monkeypatch.setattr(tuning, "_CPU", small)
+    """From when this is called, all data counts as too large to copy, and groups are short."""
+
+    def move(cells=200):
+        monkeypatch.setattr(tuning, "_CPU", tuning._CPU._replace(fetched_group_cells=cells))
+        monkeypatch.setattr(HostRows, "resident", lambda rows: None)
+        monkeypatch.setattr(padding, "SMALL_CELLS", 0)
+
+    return move
 
 
 @pytest.mark.parametrize(
@@ -47,10 +55,9 @@ def test_where_the_rows_are_does_not_change_the_run(solver, options, out_of_reac
 
 
 @pytest.mark.parametrize(("batch_size", "order"), [(1, "C"), (32, "F")])
-def test_many_wide_rows_take_the_textbook_steps(batch_size, order, monkeypatch):
+def test_many_wide_rows_take_the_plain_steps(batch_size, order, out_of_reach):
     """Rows this wide have loops of their own, and so many are gathered through a row-major copy."""
-    small = tuning.tuning()._replace(resident_cells=0, fetched_leg_cells=2**12)
-    monkeypatch.setattr(tuning, "_CPU", small)
+    out_of_reach(2**12)
     rng = np.random.default_rng(0)
     wide = np.array(rng.normal(1e4, 3, (1003, 13)), order=order)
     target, weights = wide @ rng.normal(size=13), rng.integers(0, 3, 1003).astype(float)
@@ -69,9 +76,9 @@ def test_many_wide_rows_take_the_textbook_steps(batch_size, order, monkeypatch):
 
 def test_gathered_rows_keep_their_values_while_any_view_is_held():
     field = Field("X", [X], float)
-    held = [field.take(np.array([i, i + 1]), 2)[1:] for i in range(4)]
+    held = [field.take(np.full(4096, i + 1), 4096)[:1] for i in range(4)]
     for _ in range(8):
-        field.take(np.array([50, 51]), 2)
+        field.take(np.full(4096, 50), 4096)
     assert (np.concatenate(held) == X[1:5]).all()
 
 

@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxreg import Squared, read_frame
-from jaxreg._data.frames.encoding import encode, learn
-from jaxreg._data.frames.sources import as_pandas
+from jaxreg._data.coding import Coding, learn_table
+from jaxreg._data.frames import tabulation
+from jaxreg._data.frames.frame import as_pandas
+from jaxreg._data.options import DataOptions, Roles
 from jaxreg._data.schema import MAX_WIDTH, Column, Schema, is_frame
-from jaxreg._model.inputs import matching_data, training_data
 
 HOUSES = {
     "area": [50.0, 80.0, 65.0, 120.0],
@@ -39,6 +40,18 @@ FORMS = {
     "records": lambda data: pl.DataFrame(data).to_dicts(),
 }
 every_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+
+
+def learn(X, y, weights=None, offset=None, baselines="all", **options):
+    return tabulation.learn(X, DataOptions(Roles(y, weights, offset), **options), baselines)
+
+
+def encode(schema, X, y=None, weights=None, offset=None, **options):
+    return tabulation.encode(schema, X, DataOptions(Roles(y, weights, offset), **options))
+
+
+def layout(schema):
+    return tuple(term.n_levels for term in schema.terms)
 
 
 @pytest.fixture
@@ -69,7 +82,7 @@ def test_every_form_of_frame_gives_the_same_numbers(form):
     assert as_pandas(frame).shape == (4, 6)
     schema, table = learn(frame, "price")
     assert schema.feature_names == ("area", "street[fir]", "street[oak]", "rooms", "lift", "sold")
-    assert (schema.layout, schema.target) == ((0, 3, 0, 0, 0), "price")
+    assert (layout(schema), schema.target) == ((0, 3, 0, 0, 0), "price")
     assert_array_equal(table.y, HOUSES["price"])
     assert_array_equal(design(schema, table), DESIGN)
     assert_array_equal(design(schema, encode(schema, frame)), DESIGN)
@@ -383,7 +396,7 @@ def test_names_of_cars_are_ids_but_names_of_estates_are_not(shared):
     with pytest.raises(ValueError, match=r"'x9' looks like an ID: 301 .* 392 rows"):
         learn(cars, "x1", missing="drop")
     flats = read_frame(shared / "data/real/ProcessedTianjinRentHouseInfo.csv", encoding="gb18030")
-    assert learn(flats[["小区名称"]], np.zeros(len(flats)))[0].layout == (758,)
+    assert layout(learn(flats[["小区名称"]], np.zeros(len(flats)))[0]) == (758,)
 
 
 def test_several_targets_go_by_name():
@@ -391,7 +404,7 @@ def test_several_targets_go_by_name():
     schema, _ = learn(frame, ["p", "q"])
 
     def targets(X, y):
-        return matching_data(schema, None, 1, X, y, targets=("p", "q")).table.y.tolist()
+        return Coding(schema, 1, targets=("p", "q")).table(X, DataOptions(Roles(y))).y.tolist()
 
     for X in (frame, frame[["x"]].to_numpy()):
         assert targets(X, frame[["q", "p"]]) == [[1, 3], [2, 4]]
@@ -405,12 +418,12 @@ def test_several_targets_go_by_name():
 @pytest.mark.parametrize("X", [np.eye(3), {"x": [1, 2, 4]}], ids=["array", "dict"])
 def test_series_beside_rows_without_labels_must_share_their_index(X, missing):
     y = pd.Series([5.0, 6.0, 7.0], index=[2, 0, 1])
-    table = training_data(X, y, Squared(), weights=y, missing=missing).table
+    table = learn_table(X, DataOptions(Roles(y, y), missing=missing), Squared(), "all")[0]
     assert table.y.tolist() == table.weights.tolist() == [5, 6, 7]
     with pytest.raises(ValueError, match="y and weights have different indexes"):
-        training_data(X, y, Squared(), weights=y.sort_index(), missing=missing)
+        learn_table(X, DataOptions(Roles(y, y.sort_index()), missing=missing), Squared(), "all")
 
 
 def test_y_is_aligned_with_a_frame_for_a_model_of_arrays_too(houses):
-    table = matching_data(None, None, 1, houses[["area"]], houses["price"][::-1]).table
+    table = Coding(None, 1).table(houses[["area"]], DataOptions(Roles(houses["price"][::-1])))
     assert table.y.tolist() == HOUSES["price"]

@@ -13,7 +13,7 @@ from sklearn import linear_model, metrics
 import jaxreg
 from jaxreg import LBFGS, Gamma, Logistic, Multinomial, Newton, Poisson, Tweedie
 from jaxreg._solvers.choice import best_solver
-from jaxreg._solvers.problem import Goal
+from jaxreg._solvers.problem import Spec
 
 rng, X, LINEAR = generated()
 Z, SCALE = standardized(X)
@@ -105,17 +105,17 @@ def test_more_features_than_rows():
     _, X, linear = generated(n=60, p=1100)
     y = (linear > 0) * 1.0
     lasso = jaxreg.Lasso(0.02)
-    assert isinstance(best_solver(Goal(Logistic(), lasso, None, True), *X.shape), LBFGS)
+    assert isinstance(best_solver(Spec(Logistic(), lasso, None, True, None, None), *X.shape), LBFGS)
     model = jaxreg.fit(X, y, loss=Logistic(), penalty=lasso, solver=jaxreg.CoordinateDescent())
     assert violation(model, X, lambda at: expit(at) - y) < 1e-7
     assert 0 < np.count_nonzero(model.coef) < 60
 
 
 def test_coordinate_descent_hands_over_what_newton_would_refuse():
-    goal = Goal(Multinomial(5), jaxreg.Lasso(), None, True)
+    goal = Spec(Multinomial(5), jaxreg.Lasso(), None, True, None, None)
     with pytest.raises(ValueError, match="Hessian"):
-        Newton().pairwise(goal, 60, 3000)
-    assert not jaxreg.CoordinateDescent().pairwise(goal, 60, 3000)
+        Newton().full_gram(goal, 60, 3000)
+    assert not jaxreg.CoordinateDescent().full_gram(goal, 60, 3000)
 
 
 def test_several_targets_in_float32_with_no_intercept():

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxreg
-from jaxreg._model.display import describe, printable, width
+from jaxreg._model.display import printable, width
 
 NAMES = ["面积（平米）", "\x1b[2J\r\u202eevil", "<script>&$x$"]
 
@@ -66,31 +66,31 @@ def test_a_feature_may_be_called_intercept(frame):
 
 
 def test_a_model_in_brief(model):
-    head, *terms = describe(replace(model, penalty=jaxreg.ElasticNet(0.25, 0.5))).splitlines()
+    head, *terms = repr(replace(model, penalty=jaxreg.ElasticNet(0.25, 0.5))).splitlines()
     assert head == (
         "Model: Squared() + ElasticNet(alpha=0.25, l1_ratio=0.5) by Exact, 40 rows, status OK"
     )
     assert [float(line.split()[-1]) for line in terms] == pytest.approx(
         [model.intercept, *model.coef], rel=1e-5
     )
-    assert "\x1b" not in describe(model)
+    assert "\x1b" not in repr(model)
 
 
 def test_a_large_model_is_cut_short(model):
     large = replace(
         model, schema=None, coef=np.ones((99, 8)), center=np.ones(99), intercept=np.ones(8)
     )
-    lines = describe(large).splitlines()
+    lines = repr(large).splitlines()
     assert len(lines) == 16
     assert lines[-2:] == ["  and 88 more features in .coef", "  and 2 more columns in .coef"]
 
 
 def test_traced_batched_and_mapped_models(model):
     model, seen = replace(model, loss=jaxreg.Huber(2.0)), []
-    jax.eval_shape(lambda traced: seen.append(describe(traced)), model)
+    jax.eval_shape(lambda traced: seen.append(repr(traced)), model)
     assert seen == ["Model: Huber(delta=...) by Exact, traced, with coef of shape (3,)"]
     batched = jax.tree.map(lambda leaf: np.stack([leaf] * 5), model)
-    assert describe(batched).endswith("5 fits (0 not OK), with coef of shape (5, 3)")
+    assert repr(batched).endswith("5 fits (0 not OK), with coef of shape (5, 3)")
     for other in (np.shape, np.ndim, np.sum, str, lambda leaf: None):
-        assert describe(jax.tree.map(other, model)).startswith("Model: Huber(")
-    assert describe(jax.eval_shape(lambda same: same, model)).startswith("Model: Huber(")
+        assert repr(jax.tree.map(other, model)).startswith("Model: Huber(")
+    assert repr(jax.eval_shape(lambda same: same, model)).startswith("Model: Huber(")

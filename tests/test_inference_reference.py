@@ -41,6 +41,7 @@ def test_nist_certified_values(shared, name):
     assert error.max() <= (1e-7 if name == "Filip" else 1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:.*encoding=")
 @pytest.mark.parametrize("name", REAL)
 def test_real_files_give_the_errors_of_r(shared, name):
     expected = json.loads((shared / "data/real/expected.json").read_text("utf-8"))[name]

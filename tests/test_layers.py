@@ -3,13 +3,22 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import jaxreg
 
 PACKAGE = Path(jaxreg.__file__).parent
-LAYERS = {"_analysis": 2, "_model": 3, "_data": 4, "_solvers": 4, "_core": 5, "_version": 6}
+LAYERS = {
+    "_analysis": 2,
+    "_model": 3,
+    "_data": 4,
+    "_solvers": 4,
+    "_core": 5,
+    "_runtime": 6,
+    "_version": 7,
+}
 
 
 def imports(path):
@@ -30,6 +39,17 @@ def test_imports_point_down():
         if name[0] == "jaxreg" and name[1] != own and LAYERS.get(name[1], 1) <= layer
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other():
+    """Also within functions, and through any number of others."""
+    graph = {
+        tuple(path.relative_to(PACKAGE.parent).with_suffix("").parts): set(
+            map(tuple, imports(path))
+        )
+        for path in PACKAGE.rglob("*.py")
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) >= len(graph)
 
 
 def test_the_core_has_no_pandas_and_nothing_uses_a_private_api():

@@ -11,9 +11,9 @@ from support import assert_gradient, assert_lowers, regression
 
 import jaxreg
 from jaxreg import CoordinateDescent, ElasticNet, Lasso, Ridge, fit
-from jaxreg._core.entry import usual_modes
 from jaxreg._core.penalties import Terms
-from jaxreg._solvers.quadratic.active_set import minimize_quadratic
+from jaxreg._runtime.modes import usual_modes
+from jaxreg._solvers.lasso.active_set import minimize_quadratic
 
 X, y = regression(200, 6)
 ONES = np.ones(6)

@@ -16,8 +16,8 @@ from support import least_squares
 
 import jaxreg
 from jaxreg import Huber, Quantile
-from jaxreg._core.entry import in_usual_modes
-from jaxreg._core.losses import as_loss
+from jaxreg._core.custom_loss import as_loss
+from jaxreg._runtime.modes import in_usual_modes
 
 rng, X, LINEAR = generated()
 Z, SCALE = standardized(X)

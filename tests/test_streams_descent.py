@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from support import least_squares, regression
 
 from jaxreg import GradientDescent, fit, stream
-from jaxreg._data.arrays import table_of
-from jaxreg._data.streams.reading import Reading
+from jaxreg._data.coding import Coding
+from jaxreg._data.inputs import matching_data
+from jaxreg._data.options import DataOptions
+from jaxreg._data.placement import place
 from jaxreg._data.streams.rows import StreamRows
 
 X, Y = regression(403)
@@ -27,9 +29,9 @@ def descend(source, *y, key=0, resume=None, **budget):
 @given(st.integers(1, 70), st.integers(1, 9), st.integers(1, 5), st.integers(1, 4))
 def test_each_epoch_uses_each_row_once(n, size, n_chunks, count):
     chunks = [(part[:, None], part) for part in np.array_split(np.arange(float(n)), n_chunks)]
-    reading = Reading(stream(chunks, buffer_rows=16).source)
-    source = StreamRows(reading, lambda chunk: table_of(chunk.X, chunk.y), None, n, 1)
-    buffer, used = source.shuffled(np.zeros(2, np.uint32), size, 4), []
+    data = matching_data(stream(chunks, buffer_rows=16), DataOptions(), Coding(None, 1))
+    source = StreamRows(data.tables, place(data.outline, data.coding), n)
+    buffer, used = source.batches(np.zeros(2, np.uint32), size, 4), []
     for step in range(0, 2 * -(-n // size), count):
         block, real = buffer(step, count)
         used += block.y[real.ravel(), 0].tolist()

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.messages import listing, warn
 from .._core.status import Status
-from .._model.reporting import ConvergenceWarning, RankWarning
+from .._runtime.messages import ConvergenceWarning, RankWarning, listing, warn
 
 _TROUBLES = {
     Status.INVALID_INPUT: "There are no usable rows, so the coefficients are NaN,",
@@ -34,8 +33,8 @@ def report_all(statuses: Any, names: Sequence[Any], noun: str) -> None:
             shown = listing((names[i] for i in hit.tolist()), most=5)
             sentences.append(f"{trouble} for {len(hit):,} of {len(left):,} {noun}: {shown}.")
     if flags == Status.RANK_DEFICIENT:
-        warn(RankWarning(" ".join(sentences)))
+        warn(RankWarning("{text}", text=" ".join(sentences)))
     elif flags & Status.RANK_DEFICIENT:
-        warn(RankAndConvergenceWarning(" ".join(sentences)))
+        warn(RankAndConvergenceWarning("{text}", text=" ".join(sentences)))
     elif flags:
-        warn(ConvergenceWarning(" ".join(sentences)))
+        warn(ConvergenceWarning("{text}", text=" ".join(sentences)))

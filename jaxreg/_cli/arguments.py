@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 from .._version import __version__
 from .messages import SOLVERS, tell
 
-LOSSES = ("squared", "huber", "quantile", "logistic", "multinomial", "poisson", "gamma", "tweedie")
 PENALTIES = ("ridge", "lasso", "elasticnet")
 
 _COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
@@ -65,9 +64,9 @@ def _fit_flags(parser: argparse.ArgumentParser) -> None:
     flag("--missing", choices=("raise", "drop", "impute"), help="default: raise an error")
 
     flag = parser.add_argument_group("model").add_argument
-    flag("--loss", choices=LOSSES, metavar="NAME", help=f"{', '.join(LOSSES)} (default: squared)")
+    flag("--loss", metavar="NAME", help="squared (default), huber, logistic, poisson and others")
     flag("--delta", **_NUMBER, help="where the Huber loss turns linear, in the target's units")
-    flag("--quantile", **_NUMBER, help="the quantile to fit (default: 0.5)")
+    flag("--quantile", dest="q", **_NUMBER, help="the quantile to fit (default: 0.5)")
     flag("--power", **_NUMBER, help="the Tweedie power")
     flag("--scaling", choices=("standard", "minmax", "none"), help="default: standard")
     flag("--intercept", **_EITHER, help="default: with one")

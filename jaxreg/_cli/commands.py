@@ -8,17 +8,16 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .arguments import make_parser
-from .cache import use_cache
 from .messages import describe_error, one_line_warnings, tell
 
-_MODULES = {"fit": ".fitting", "predict": ".predicting", "summarize": ".summarizing"}
+_MODULES = {name: f".{name}_command" for name in ("fit", "predict", "summarize")}
 _MISTAKE, _INTERRUPTED, _BROKEN_PIPE = 1, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `jaxreg` with these arguments, or else as this process's own command.
 
-    Only then does it touch what belongs to the whole process, such as JAX's compilation cache.
+    Only then does it touch what belongs to the whole process, such as the garbage collector.
     """
     if argv is not None:
         return _run(argv, own_process=False)
@@ -59,7 +58,6 @@ def _run(argv: Sequence[str], own_process: bool) -> int:
 
 def _prepare(command: str) -> None:
     gc.disable()  # Imports make many objects that all stay, so it is no use to search among them.
-    use_cache()
     import_module(_MODULES[command], __package__)
     gc.freeze()
     gc.enable()

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.messages import listing
 from .._data.files.formats import Content
 from .._data.streams.listing import File, first_with_rows, list_files, reader_of
-from .._data.streams.sources import stream
+from .._data.streams.opening import stream
 from .._model.model import Model
 from .._model.saving import load
+from .._runtime.messages import listing
 from .settings import given
 
 READ_FLAGS = "encoding separator decimal dates header names skip na_values text sheet index"

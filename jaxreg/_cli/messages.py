@@ -1,17 +1,13 @@
-"""Warnings and errors, one line each, with the library's Python spelt as flags."""
+"""Warnings and errors, one line each, with the library's options spelt as flags."""
 
-import re
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_OPTIONS = (
-    "encoding|separator|decimal|dates|names|skip|na_values|text|sheet|index|features|"
-    "categorical|missing|unseen|scaling|weights|weights_are|offset|cov|cluster|level|init|sampling|"
-    "resume|validation|batch_size|learning_rate|record_every|max_steps|l1_ratio"
-)
+from .._runtime.messages import Explained, Wording
+
 SOLVERS = {
     "exact": "Exact",
     "descent": "GradientDescent",
@@ -19,67 +15,56 @@ SOLVERS = {
     "lbfgs": "LBFGS",
     "coordinate": "CoordinateDescent",
 }
-_SOLVER_FLAGS = {kind: name for name, kind in SOLVERS.items()}
-_QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_FLAGS = {"learning_rate": "--rate", "key": "--seed", "folds": "--cv", "q": "--quantile"}
+_WORDS = {
+    "X": "the table",
+    "y": "the target",
+    "solver=None": "no --solver",
+    "output='label'": "--labels",
+    "validation=(X, y)": "--validation FILE",
+}
 
 
 def flag(name: str) -> str:
-    return {"learning_rate": "--rate"}.get(name) or "--" + name.replace("_", "-")
+    return _FLAGS.get(name) or "--" + name.replace("_", "-")
 
 
-_SPELLINGS: list[tuple[str, Any]] = [
-    (_QUOTED, lambda text: text),  # Names and cells from the data are left alone.
-    (r"a key, such as key=0", lambda _: "a seed, such as --seed 0"),
-    (r"\bkey=(\d+)", lambda _, seed: f"--seed {seed}"),
-    (r"validation=\(X, y\) to fit", lambda _: "--validation FILE"),
-    (r"\b(header|intercept|use_t)=True", lambda _, name: flag(name)),
-    (r"\b(header|intercept|index)=False", lambda _, name: flag(f"no_{name}")),
-    (r"\bsolver=None", lambda _: "no --solver"),
-    (r"output='label'", lambda _: "--labels"),
-    (
-        rf"\b(?:solver=)?(?:jaxreg\.)?({'|'.join(_SOLVER_FLAGS)})\((?:\.\.\.)?\)",
-        lambda _, name: f"--solver {_SOLVER_FLAGS[name]}",
-    ),
-    (
-        r"\b(?:the loss )?(Squared|Logistic|Multinomial|Poisson|Gamma)\(\)",
-        lambda _, name: f"--loss {name.lower()}",
-    ),
-    (
-        r"\b(?:jaxreg\.)?(Ridge|Lasso)\(([\d.]+)\)",
-        lambda _, name, alpha: f"--penalty {name.lower()} --alpha {alpha}",
-    ),
-    (rf"\b({_OPTIONS})=[\"'](\w+)[\"']", lambda _, name, word: f"{flag(name)} {word}"),
-    (rf"\b({_OPTIONS})=(?=[\w'\"])", lambda _, name: f"{flag(name)} "),
-    (rf"\b({_OPTIONS})=", lambda _, name: flag(name)),
-    (r"Leave (it|such columns) out of `features`", lambda _, it: f"Leave {it} out with --exclude"),
-    (rf"`({_OPTIONS})`", lambda _, name: flag(name)),
-    (r"\b(batch_size|learning_rate|record_every|max_steps|l1_ratio)\b", lambda _, name: flag(name)),
-    (r"^key(?= must)", lambda _: "--seed"),
-    (r"^folds(?= must)", lambda _: "--cv"),
-    (
-        r"^(?:alphas?|factors|lower|upper|steps|epochs|patience|tol|level)(?= must| has shape)",
-        flag,
-    ),
-    (r"(?:^|(?<=: ))y is missing; .*", lambda _: "Name the target's column with --target."),
-    (r"(?:^|(?<=: ))X(?= has| holds)", lambda _: "The table"),
-    (r"(?:^|(?<=: ))y(?= has| holds| must| \(column)", lambda _: "The target"),
-    (r"\brow (\d+)\b(?!,\d)", lambda _, position: f"data row {int(position) + 1}"),
-]
-_ANY_SPELLING = re.compile("|".join(f"(?:{pattern})" for pattern, _ in _SPELLINGS))
+class AtTheShell(Wording):
+    """Options are flags, and rows count from 1.
 
-
-def in_flags(message: str) -> str:
-    """A message of the library's for someone at a shell, who counts rows from 1.
-
-    >>> in_flags('''Column 'a=1' has a gap in row 0. Fit with missing="drop".''')
-    "Column 'a=1' has a gap in data row 1. Fit with --missing drop."
+    >>> from jaxreg._runtime.messages import Message
+    >>> Message('A gap in {row}; pass `missing="drop"`.', row=0).worded(AtTheShell())
+    'A gap in data row 1; pass --missing drop.'
     """
 
-    def respelt(found: re.Match[str]) -> str:
-        own = ((re.compile(p).match(message, found.start()), spell) for p, spell in _SPELLINGS)
-        return next(spell(match[0], *match.groups()) for match, spell in own if match)
+    def option(self, code: str, leads: bool) -> str:
+        if code in _WORDS:
+            return _WORDS[code].capitalize() if leads else _WORDS[code]
+        name, _, value = code.partition("=")
+        if code.endswith(")"):
+            return _of_class(*(value or name).removeprefix("jaxreg.")[:-1].split("(", 1))
+        if value in ("True", "False"):
+            return flag(name if value == "True" else f"no_{name}")
+        word = value.strip("'\"")
+        return f"{flag(name)} {word if word.isidentifier() else value}".rstrip()
 
-    return _ANY_SPELLING.sub(respelt, message)
+    def row(self, label: Any) -> str:
+        return f"data row {label + 1}" if isinstance(label, int) else super().row(label)
+
+
+def _of_class(name: str, argument: str) -> str:
+    for word, solver in SOLVERS.items():
+        if name == solver:
+            return f"--solver {word}"
+    return (
+        f"--penalty {name.lower()} --alpha {argument}"
+        if name in ("Ridge", "Lasso")
+        else f"--loss {name.lower()}"
+    )
+
+
+def worded(problem: object) -> str:
+    return problem.message.worded(AtTheShell()) if isinstance(problem, Explained) else str(problem)
 
 
 def tell(text: str) -> None:
@@ -97,7 +82,7 @@ def describe_error(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "There is not enough memory. Try --stream, or fewer features."
     if isinstance(error, ValueError | TypeError | ArithmeticError | ImportError | OSError):
-        return in_flags(str(error))
+        return worded(error)
     return f"{type(error).__name__}: {error} (JAXREG_TRACEBACK=1 shows where)"
 
 
@@ -109,7 +94,7 @@ def one_line_warnings() -> Iterator[None]:
     def show(message: Warning | str, *place: Any, **more: Any) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            tell(f"warning: {in_flags(str(message))}")
+            tell(f"warning: {worded(message)}")
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.messages import listing
-from .._data.frames.encoding import encode
+from .._data.frames.tabulation import encode
+from .._data.options import DataOptions
 from .._data.schema import Column, Schema
 from .._model.display import printable
-from .._model.inputs import numbered_schema
 from .._model.model import Model
+from .._runtime.messages import listing
 from .messages import tell
 
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+(\.\d*)?")
@@ -30,7 +30,7 @@ def converse(
 
     Questions go to standard error, so that standard output holds only the answers.
     """
-    schema = model.schema or numbered_schema(len(model.center))
+    schema = model.coding.named
     known = {column.name for column in schema.columns} | {None}
     extra = (Column(name, "number") for name in more if name not in known)
     schema = replace(schema, columns=(*schema.columns, *extra))
@@ -79,7 +79,9 @@ def _fault(schema: Schema, column: Column, cell: str, unseen: str) -> str | None
     """What is wrong with an answer, judged by the code that will read it."""
     alone = replace(schema, columns=(column,), impute=schema.impute and _fills(column))
     try:
-        if np.isfinite(encode(alone, {column.name: cell}, unseen=unseen).numbers).all():
+        if np.isfinite(
+            encode(alone, {column.name: cell}, DataOptions(unseen=unseen)).numbers
+        ).all():
             return None
     except ValueError:
         pass

@@ -1,15 +1,14 @@
 """What `jaxreg fit` says of a model, as plain data for JSON and as text."""
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from .._core.messages import listing
 from .._core.status import Status
-from .._model.display import aligned, output_names, printable, spelt, term_names, term_values
-from .._model.model import Model
+from .._model.display import aligned, printable, settings_in, spelt
+from .._model.model import Model, output_names, term_names, term_values
 from .._model.scoring import score
+from .._runtime.messages import listing
 from .inputs import Input
 
 _LABELS = {
@@ -90,7 +89,7 @@ def _terms(model: Model) -> list[str]:
 
 def _quality(model: Model, report: dict[str, Any]) -> list[str]:
     shown = ["accuracy"] if model.loss.classifies else ["r2", "rmse", "mae"]
-    if model.loss.degree is None:
+    if model.loss.homogeneity is None:
         shown.append("deviance" if model.loss.is_likelihood else "loss")
     rows = [[_LABELS[name], f"{report['score'][name]:.7g}"] for name in shown]
     if model.solver.stepwise:
@@ -108,7 +107,7 @@ def _quality(model: Model, report: dict[str, Any]) -> list[str]:
 
 
 def _settings(setting: Any) -> dict[str, Any]:
-    values = {field.name: getattr(setting, field.name) for field in fields(setting)}
+    values = settings_in(setting)
     named = {
         name: getattr(value, "__name__", str(value))
         for name, value in values.items()

@@ -1,19 +1,19 @@
 """Flags become the loss, penalty and solver. A flag that would have no effect is refused."""
 
 from argparse import Namespace
-from dataclasses import fields, replace
+from dataclasses import MISSING, fields, replace
 from typing import Any
 
 import jaxreg
 
-from .._core.losses import Loss
+from .._core.loss import Loss
+from .._core.losses import built_in_losses
 from .._core.penalties import Penalty
 from .._model.model import Model
-from .._model.saving.records import OPTIMIZERS
+from .._solvers.descent.optimizers import KNOWN_OPTIMIZERS
 from .._solvers.solver import Solver
 from .messages import SOLVERS, flag
 
-_LOSS_SETTINGS = {"huber": "delta", "quantile": "quantile", "tweedie": "power"}
 _PENALTIES = {"ridge": "Ridge", "lasso": "Lasso", "elasticnet": "ElasticNet"}
 _DESCENT_FLAGS = (
     "learning_rate optimizer steps epochs batch_size sampling init patience record_every"
@@ -51,17 +51,26 @@ def model_settings(args: Namespace, earlier: Model | None) -> dict[str, Any]:
 
 
 def _loss(args: Namespace) -> Loss | None:
-    implied = (name for name, own in _LOSS_SETTINGS.items() if getattr(args, own) is not None)
-    name = args.loss or next(implied, None)
+    """Each argument of a loss has a flag of its own, which alone may imply that loss."""
+    kinds = {name.lower(): kind for name, kind in built_in_losses().items()}
+    owners = {
+        f.name: name
+        for name, kind in kinds.items()
+        for f in fields(kind)
+        if getattr(args, f.name, None) is not None
+    }
+    name = args.loss or next(iter(owners.values()), None)
     if name is None:
         return None
-    for other, setting in _LOSS_SETTINGS.items():
+    if name not in kinds:
+        raise ValueError(f"--loss must be one of {', '.join(kinds)}, not {name!r}.")
+    for setting, other in owners.items():
         if other != name:
             refuse(args, setting, f"belongs to --loss {other}, not {name}")
-    values = given(args, _LOSS_SETTINGS.get(name, "")).values()
-    if not values and name in ("huber", "tweedie"):
-        raise ValueError(f"--loss {name} needs {flag(_LOSS_SETTINGS[name])}.")
-    return getattr(jaxreg, name.title())(*values)
+    for field in fields(kinds[name]):
+        if field.default is MISSING and field.name not in owners:
+            raise ValueError(f"--loss {name} needs {flag(field.name)}.")
+    return kinds[name](**given(args, " ".join(owners)))
 
 
 def _penalty(args: Namespace) -> Penalty | None:
@@ -100,8 +109,8 @@ def _solver(args: Namespace, earlier: Model | None) -> Solver | None:
 
 
 def _optimizer(name: str) -> Any:
-    if name not in OPTIMIZERS:
-        raise ValueError(f"--optimizer must be one of {', '.join(OPTIMIZERS)}, not {name!r}.")
+    if name not in KNOWN_OPTIMIZERS:
+        raise ValueError(f"--optimizer must be one of {', '.join(KNOWN_OPTIMIZERS)}, not {name!r}.")
     import optax
 
     return getattr(optax, name)

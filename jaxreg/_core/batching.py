@@ -3,7 +3,6 @@
 Only 32-bit integer arithmetic is used, so every device, precision and JAX version agrees.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._runtime.messages import InputError
+from .._runtime.modes import in_usual_modes
+from .._runtime.programs import compiled_for
+from .._runtime.pytrees import is_traced
 from .checks import require
-from .entry import in_usual_modes
-from .keys import key_words
-from .pytrees import is_traced
+from .keys import key_words, needs_key
 
 SAMPLINGS = ("shuffle", "subset", "replace")
 
@@ -40,7 +41,7 @@ def batch_indices(
     [0, 1, 2, 3, 4, 4]
     """
     if key is None:
-        raise ValueError("Batches are drawn at random, so pass a key, such as 0.")
+        raise needs_key("Batches are")
     require(step, _is_count, "step must be a whole number from 0 to 2**31 - 1")
     require(n, _is_count, "n must be a whole number below 2**31")
     check_batches(n, batch_size, sampling)
@@ -49,13 +50,19 @@ def batch_indices(
 
 def check_batches(n: Any, batch_size: int, sampling: str) -> None:
     if sampling not in SAMPLINGS:
-        raise ValueError(f"sampling must be 'shuffle', 'subset' or 'replace', not {sampling!r}.")
+        raise InputError(
+            "`sampling` must be 'shuffle', 'subset' or 'replace', not {given!r}.", given=sampling
+        )
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-        raise ValueError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
+        raise InputError(
+            "`batch_size` must be a whole number of at least 1, not {given!r}.", given=batch_size
+        )
     if not is_traced(n) and batch_size > n:
-        raise ValueError(
-            f"batch_size is {batch_size}, but there are only {n} rows; lower it, or leave it out "
-            f"to use all rows at each step."
+        raise InputError(
+            "`batch_size` is {size}, but there are only {n} rows; lower it, or leave it out to use "
+            "all rows at each step.",
+            size=batch_size,
+            n=n,
         )
 
 
@@ -63,7 +70,7 @@ def steps_per_epoch(n: Any, batch_size: int | None) -> Any:
     return 1 if batch_size is None else (n - 1) // batch_size + 1
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5))
+@compiled_for(3, 4, 5)
 def batches_from(
     key: jax.Array, first: Any, n: Any, count: int, batch_size: int, sampling: str
 ) -> jax.Array:

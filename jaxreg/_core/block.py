@@ -1,13 +1,17 @@
 """Some rows of a data set: the unit that every kernel works on."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import field, replace
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from .design import Design, Numbers
+from .._runtime.pytrees import pytree
+from .design import Dense, Design, Matrix, Pick, WithIntercept
 from .linalg import column_sums
-from .pytrees import pytree
+
+M = TypeVar("M", bound=Matrix, covariant=True)
 
 
 class Params(NamedTuple):
@@ -18,75 +22,71 @@ class Params(NamedTuple):
     intercept: jax.Array
     """`()`, or `(k,)`."""
 
-    def as_matrix(self) -> "Params":
-        """With a target axis, which kernels always have."""
-        coef = self.coef if self.coef.ndim == 2 else self.coef[:, None]
-        return Params(coef, jnp.broadcast_to(self.intercept, coef.shape[1:]))
 
-    def as_vector(self) -> "Params":
-        """Without the target axis of a single target."""
-        return Params(self.coef[:, 0], self.intercept[0])
+def stack(params: Params, dtype: Any) -> jax.Array:
+    """θ: the parameters as one `(p + 1, k)` array, with the intercept last."""
+    coef, intercept = (jnp.asarray(part, dtype) for part in params)
+    coef = coef if coef.ndim == 2 else coef[:, None]
+    return jnp.vstack([coef, jnp.broadcast_to(intercept, coef.shape[1:])])
 
 
-class Arrays(NamedTuple):
-    """Rows as users hold them."""
-
-    X: Any
-    y: Any
-    weights: Any = None
-    offset: Any = None
-
-    def take(self, indices: Any) -> "Arrays":
-        return jax.tree.map(lambda values: values[indices], self)
+def split(theta: jax.Array) -> Params:
+    return Params(theta[:-1], theta[-1])
 
 
 @pytree
-class Block:
+class Block(Generic[M]):
     """n rows. Padding is a repeated row of weight 0, so kernels must weigh all that they sum."""
 
-    X: Design
+    X: M
     y: jax.Array
     """`(n, k)`"""
     weights: jax.Array
     """`(n,)`"""
     offset: jax.Array | None = None
     """`(n, k)` or `(n, 1)`"""
+    sides: dict[str, jax.Array] = field(default_factory=dict)
+    """Whole numbers that travel with each row and are no features, such as its group."""
 
-    @classmethod
-    def of(
-        cls,
-        X: jax.Array,
-        y: jax.Array,
-        weights: jax.Array | None = None,
-        offset: jax.Array | None = None,
-    ) -> "Block":
-        """From arrays as users hold them, where y and the offset may have no target axis."""
-
-        def columns(values: jax.Array) -> jax.Array:
-            return (values[:, None] if values.ndim == 1 else values).astype(X.dtype)
-
-        return cls(
-            Numbers(X),
-            columns(y),
-            jnp.ones(len(X), X.dtype) if weights is None else weights.astype(X.dtype),
-            None if offset is None else columns(offset),
+    def rows(self, pick: Pick) -> Self:
+        y, weights, offset, sides = jax.tree.map(
+            pick, (self.y, self.weights, self.offset, self.sides)
         )
+        return replace(self, X=self.X.rows(pick), y=y, weights=weights, offset=offset, sides=sides)
 
-    def linear(self, params: Params) -> jax.Array:
-        """The `(n, k)` linear prediction."""
-        linear = self.X.times(params.coef) + params.intercept
-        return linear if self.offset is None else linear + self.offset
+    def arrays(self) -> list[jax.Array]:
+        """Those with a row axis. A design may hold others, which all rows share."""
+        found: list[jax.Array] = []
+        self.rows(lambda values: found.append(values) or values)  # type: ignore[func-returns-value]
+        return found
 
-    def weigh(self, values: jax.Array) -> jax.Array:
+    def with_arrays(self, arrays: Iterable[jax.Array]) -> Self:
+        given = iter(arrays)
+        return self.rows(lambda _: next(given))
+
+    def weigh(self, values: jax.Array, may_overflow: bool = True) -> jax.Array:
         """Weight `(n, k)` values. A row of weight 0 gives 0 even if its value overflowed."""
         weights = self.weights[:, None]
-        return weights * jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
+        if may_overflow:
+            values = jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
+        return weights * values
 
     def total(self, values: jax.Array) -> jax.Array:
         """The weighted sum of each column of `(n, k)` values."""
-        return self.weigh(values).sum(axis=0)
+        return column_sums(self.weigh(values))
 
-    def pull_back(self, G: jax.Array) -> Params:
-        """Xᵀ·G and sum(G) over the weighted rows: the gradient, if G is that of the prediction."""
-        G = self.weigh(G)
-        return Params(self.X.transposed_times(G), column_sums(G))
+
+Batch = Block[WithIntercept]
+"""Rows that are ready for θ. Their weights are their shares of the mean."""
+
+
+def block_of_arrays(
+    X: jax.Array, y: jax.Array, weights: Any = None, offset: Any = None
+) -> Block[Design]:
+    """From arrays as users hold them, where y and the offset may have no target axis."""
+
+    def columns(values: jax.Array) -> jax.Array:
+        return (values[:, None] if values.ndim == 1 else values).astype(X.dtype)
+
+    weights = jnp.ones(len(X), X.dtype) if weights is None else weights.astype(X.dtype)
+    return Block(Dense(X), columns(y), weights, None if offset is None else columns(offset))

@@ -1,31 +1,18 @@
-"""The design matrix of some rows, whose categories stay as codes."""
+"""The design matrix of some rows, and what any kind of it must offer."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .gram import Symmetric, weighted_products
-from .linalg import dot
-from .pytrees import pytree, static
+from .._runtime.pytrees import pytree, static
+from .linalg import column_sums, dot
+from .products import Symmetric, weighted_products
 
-
-class Layout(NamedTuple):
-    """Where the categorical columns stand among the numeric ones."""
-
-    levels: tuple[int, ...]
-    """For each column of the frame, its number of levels, or 0 if it is numeric."""
-    widths: tuple[int, ...]
-    """Its number of columns in the design. A category with fewer lacks its first level."""
-
-    @property
-    def is_level(self) -> np.ndarray:
-        """Which columns of the design are indicators."""
-        return np.repeat(np.array(self.levels) > 0, self.widths)
+Pick = Callable[[jax.Array], jax.Array]
+"""Takes some rows of any array that has a row axis."""
 
 
 class Products(NamedTuple):
@@ -38,192 +25,124 @@ class Products(NamedTuple):
     own: jax.Array
     """The diagonal of UᵀWU, above UᵀW1."""
 
+
+class Matrix(Protocol):
+    """All that a gradient needs of X."""
+
+    def times(self, coef: jax.Array) -> jax.Array:
+        """X·coef, for `(p, k)` coefficients."""
+
+    def transposed_times(self, G: jax.Array) -> jax.Array:
+        """Xᵀ·G, for an `(n, k)` matrix."""
+
+    def rows(self, pick: Pick) -> Self:
+        """The same kind of matrix, with only the rows that are picked."""
+
+
+class Design(Matrix, Protocol):
+    """An `(n, p)` matrix of features, however it is stored. It is a pytree."""
+
+    is_dense: ClassVar[bool]
+    """Whether `dense` is free."""
+
     @property
-    def sums(self) -> jax.Array:
-        """XᵀW1"""
-        return self.cross[:, -1]
-
-
-def _with_ones(Y: jax.Array) -> jax.Array:
-    return jnp.pad(Y, ((0, 0), (0, 1)), constant_values=1)
-
-
-@pytree
-class Numbers:
-    """An `(n, p)` design with numeric columns only."""
-
-    values: jax.Array
+    def n_features(self) -> int: ...
 
     @property
-    def is_level(self) -> np.ndarray:
-        return np.zeros(self.values.shape[1], bool)
+    def numbers(self) -> jax.Array:
+        """The columns that are stored as plain numbers."""
+
+    def of_numbers(self, by_feature: jax.Array) -> jax.Array:
+        """Of one entry for each feature, those of the `numbers`."""
+
+    def by_feature(self, of_numbers: jax.Array, others: float) -> jax.Array:
+        """The inverse of `of_numbers`, with one value for all other features."""
 
     def scaled(self, shift: jax.Array, factor: jax.Array) -> Self:
         """The design `(X - shift) * factor`."""
+
+    def dense(self) -> jax.Array: ...
+
+    def column_totals(self, weights: jax.Array, of: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """The weighted sum of a function of each column's values."""
+
+    def row_squares(self) -> jax.Array:
+        """Each row's squared length."""
+
+    def products(self, weights: jax.Array, Y: jax.Array) -> Products:
+        """For weights of at least 0."""
+
+
+@pytree
+class Dense(Design):
+    """A design with numeric columns only."""
+
+    values: jax.Array
+
+    is_dense: ClassVar[bool] = True
+
+    @property
+    def n_features(self) -> int:
+        return self.values.shape[-1]
+
+    @property
+    def numbers(self) -> jax.Array:
+        return self.values
+
+    def of_numbers(self, by_feature: jax.Array) -> jax.Array:
+        return by_feature
+
+    def by_feature(self, of_numbers: jax.Array, others: float) -> jax.Array:
+        return of_numbers
+
+    def rows(self, pick: Pick) -> Self:
+        return replace(self, values=pick(self.values))
+
+    def scaled(self, shift: jax.Array, factor: jax.Array) -> Self:
         return replace(self, values=(self.values - shift) * factor)
 
     def dense(self) -> jax.Array:
         return self.values
 
     def times(self, coef: jax.Array) -> jax.Array:
-        """X·coef, for `(p, k)` coefficients."""
         return dot(self.values, coef)
 
     def transposed_times(self, G: jax.Array) -> jax.Array:
-        """Xᵀ·G, for an `(n, k)` matrix."""
         return dot(G.T, self.values).T
 
-    def squares(self, weights: jax.Array) -> jax.Array:
-        """The diagonal of XᵀWX."""
-        return dot(weights, self.values**2)
+    def column_totals(self, weights: jax.Array, of: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        return dot(weights, of(self.values))
 
-    def magnitudes(self, weights: jax.Array) -> jax.Array:
-        """The weighted sum of each column's absolute values."""
-        return dot(weights, jnp.abs(self.values))
+    def row_squares(self) -> jax.Array:
+        return (self.values**2).sum(axis=1)
 
     def products(self, weights: jax.Array, Y: jax.Array) -> Products:
-        return Products(*weighted_products(self.values, weights, _with_ones(Y)))
+        return Products(*weighted_products(self.values, weights, with_ones(Y)))
 
 
 @pytree
-class Coded:
-    """A design with categories, which offers what `Numbers` does without their indicators.
+class WithIntercept(Matrix):
+    """A design and a last column of ones, whose coefficient is the intercept."""
 
-    The indicator columns are `(code == level) * height - floor`, so scaling them only changes
-    those two vectors.
-    """
+    features: Design
+    one: bool = static()
+    """If not, that column is 0, and so is the intercept's effect and gradient."""
 
-    numbers: Numbers
-    codes: jax.Array
-    layout: Layout = static()
-    height: jax.Array | None = None
-    floor: jax.Array | None = None
+    def rows(self, pick: Pick) -> Self:
+        return replace(self, features=self.features.rows(pick))
 
-    @property
-    def values(self) -> jax.Array:
-        return self.numbers.values
-
-    @property
-    def is_level(self) -> np.ndarray:
-        return self.layout.is_level
-
-    def scaled(self, shift: jax.Array, factor: jax.Array) -> Self:
-        (shift, level_shift), (factor, level_factor) = self._split(shift), self._split(factor)
-        height, floor = self._affine
-        return replace(
-            self,
-            numbers=self.numbers.scaled(shift, factor),
-            height=height * level_factor,
-            floor=(floor + level_shift) * level_factor,
-        )
-
-    def dense(self) -> jax.Array:
-        height, floor = self._affine
-        owners = np.repeat(np.arange(len(self._widths)), self._widths)
-        indicators = self._slots[:, owners] == np.arange(len(owners), dtype=np.int32)
-        return self._join(self.values.T, (indicators * height - floor).T).T
-
-    def times(self, coef: jax.Array) -> jax.Array:
-        """X·coef. A level that training did not see counts as 0 in the scaled design."""
-        coef, effects = self._split(coef)
-        height, floor = self._affine
-        total = self.numbers.times(coef)
-        for column, end in enumerate(np.cumsum(self._widths)):
-            own = slice(end - self._widths[column], end)
-            pad = ((self._firsts[column], 0), (0, 0))
-            table = jnp.pad(effects[own] * height[own, None], pad) - dot(floor[own], effects[own])
-            total += jnp.take(table, self.codes[:, column], axis=0, fill_value=0)
-        return total
+    def times(self, theta: jax.Array) -> jax.Array:
+        return self.features.times(theta[:-1]) + theta[-1] * self.one
 
     def transposed_times(self, G: jax.Array) -> jax.Array:
-        return self._join(self.numbers.transposed_times(G), self._levels_times(G))
+        return jnp.vstack([self.features.transposed_times(G), column_sums(G) * self.one])
 
-    def squares(self, weights: jax.Array) -> jax.Array:
-        return self._join(self.numbers.squares(weights), self._level_sums(weights, jnp.square))
-
-    def magnitudes(self, weights: jax.Array) -> jax.Array:
-        return self._join(self.numbers.magnitudes(weights), self._level_sums(weights, jnp.abs))
-
-    def products(self, weights: jax.Array, Y: jax.Array) -> Products:
-        height, floor = self._affine
-        numeric = self.numbers.products(weights, Y)
-        q = self.values.shape[1]
-        columns = _with_ones(jnp.hstack([self.values, Y])) * weights[:, None]
-        totals = self._by_level(columns)
-        overall = jnp.concatenate([numeric.sums, numeric.own[-1]])
-        mixed = totals * height[:, None] - jnp.outer(floor, overall)
-        counts, sums = totals[:, -1], mixed[:, -1]
-        pairs = self._pairs(weights) + jnp.diag(counts)
-        levels = (
-            pairs * jnp.outer(height, height)
-            - jnp.outer(counts * height, floor)
-            - jnp.outer(floor, sums)
-        )
-        gram = self._join(
-            self._join(numeric.gram.matrix(), mixed[:, :q]).T, self._join(mixed[:, :q].T, levels).T
-        )
-        return Products(Symmetric(((gram,),)), self._join(numeric.cross, mixed[:, q:]), numeric.own)
-
-    @cached_property
-    def _widths(self) -> list[int]:
-        return [width for count, width in zip(*self.layout, strict=True) if count]
-
-    @cached_property
-    def _firsts(self) -> list[int]:
-        return [count - width for count, width in zip(*self.layout, strict=True) if count]
-
-    @property
-    def _affine(self) -> tuple[jax.Array, jax.Array]:
-        if self.height is None or self.floor is None:
-            ones = jnp.ones(sum(self._widths), self.values.dtype)
-            return ones, 0 * ones
-        return self.height, self.floor
-
-    @property
-    def _slots(self) -> jax.Array:
-        """Each code's place among all the indicators, or one past them if it has none."""
-        widths = np.array(self._widths, np.int32)
-        own = self.codes - np.array(self._firsts, np.int32)
-        starts = np.cumsum(widths, dtype=np.int32) - widths
-        return jnp.where((own >= 0) & (own < widths), own + starts, int(widths.sum()))
-
-    def _by_level(self, values: jax.Array) -> jax.Array:
-        """The sum of `values` over the rows of each level."""
-        columns = zip(self.codes.T, self._firsts, self._widths, strict=True)
-        sums = (jax.ops.segment_sum(values, c, first + n)[first:] for c, first, n in columns)
-        return jnp.concatenate(list(sums))
-
-    def _levels_times(self, G: jax.Array) -> jax.Array:
-        height, floor = self._affine
-        return self._by_level(G) * height[:, None] - jnp.outer(floor, G.sum(axis=0))
-
-    def _level_sums(self, weights: jax.Array, of: Callable[..., jax.Array]) -> jax.Array:
-        height, floor = self._affine
-        counts = self._by_level(weights)
-        return counts * of(height - floor) + (weights.sum() - counts) * of(floor)
-
-    def _pairs(self, weights: jax.Array) -> jax.Array:
-        """The weight of the rows that have each pair of levels from different columns."""
-        size = sum(self._widths) + 1
-        slots = self._slots.T
-
-        def add(table: jax.Array, pair: Any) -> tuple[jax.Array, None]:
-            cells = slots[pair[0]] * size + slots[pair[1]]
-            return table.at[cells].add(weights, mode="promise_in_bounds"), None
-
-        pairs = np.array(np.triu_indices(len(slots), 1), np.int32).T
-        table = jax.lax.scan(add, jnp.zeros(size**2, weights.dtype), pairs)[0].reshape(size, size)
-        return (table + table.T)[:-1, :-1]
-
-    def _split(self, by_column: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return by_column[np.flatnonzero(~self.is_level)], by_column[np.flatnonzero(self.is_level)]
-
-    def _join(self, numeric: jax.Array, levels: jax.Array) -> jax.Array:
-        order = np.argsort(np.argsort(self.is_level, kind="stable"))
-        return jnp.concatenate([numeric, levels])[order]
+    def dense(self) -> jax.Array:
+        return with_ones(self.features.dense(), self.one)
 
 
-Design = Numbers | Coded
+def with_ones(columns: jax.Array, one: bool = True) -> jax.Array:
+    return jnp.pad(columns, [(0, 0)] * (columns.ndim - 1) + [(0, 1)], constant_values=one)
 
 
 def centred(X: Design, center: jax.Array) -> Design:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .entry import on_cpu
+from .._runtime.modes import on_cpu
 
 
 class Pair(NamedTuple):

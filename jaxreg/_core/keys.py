@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .entry import is_key
-from .pytrees import is_traced
+from .._runtime.messages import InputError
+from .._runtime.modes import is_key
+from .._runtime.pytrees import is_traced
 
 
 def key_words(key: Any) -> Any:
@@ -22,11 +23,16 @@ def key_words(key: Any) -> Any:
     if words.shape == (4,) and words.dtype == np.uint32:  # The rbg kinds have two more.
         words = words[:2]
     if words.dtype.kind not in "iu" or words.shape not in ((), (2,)):
-        raise ValueError(
-            f"key must be one JAX key or an integer seed from 0 to 2**32 - 1, not {key!r}. "
-            f"To use several keys, jax.vmap over them."
+        raise InputError(
+            "`key` must be one JAX key or an integer seed from 0 to 2**32 - 1, not {key!r}. To use "
+            "several keys, jax.vmap over them.",
+            key=key,
         )
     if xp is np and not ((words >= 0) & (words < 2**32)).all():
-        raise ValueError(f"key must be a seed from 0 to 2**32 - 1, not {key}.")
+        raise InputError("`key` must be a seed from 0 to 2**32 - 1, not {key}.", key=key)
     words = words.astype(np.uint32)
     return words if words.ndim else xp.stack([xp.zeros_like(words), words])
+
+
+def needs_key(what_is: str) -> InputError:
+    return InputError(what_is + " drawn at random, so pass a seed, such as `key=0`.")

@@ -1,21 +1,34 @@
 """Matrix products at full precision, and arithmetic that is safe to differentiate at zero."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from .entry import on_cpu
+from .._runtime.modes import on_cpu
+from .tuning import descent_tuning
 
 
 def dot(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a @ b`, without the TF32 or bfloat16 shortcuts that accelerators take by default."""
     trusted = jax.config.jax_default_matmul_precision == "default" and on_cpu()  # type: ignore[attr-defined]
     return jnp.matmul(a, b, precision=None if trusted else "highest")
+
+
+def small_product(matrix: jax.Array, values: jax.Array) -> jax.Array:
+    """`matrix @ values`, in the form that is quickest within a loop of short steps."""
+    cells, tuning = matrix.size * values.shape[1], descent_tuning()
+    if cells <= tuning.spelled_cells and 0 < len(values) <= 8:
+        return reduce(jnp.add, (a[:, None] * b for a, b in zip(matrix.T, values, strict=True)))
+    if cells <= tuning.summed_cells:
+        return (matrix[:, :, None] * values).sum(axis=1)
+    # CPUs have far quicker code for a vector than for a matrix of one row or column.
+    if values.shape[1] == 1:
+        return dot(matrix, values[:, 0])[:, None]
+    return dot(matrix[0], values)[None] if len(matrix) == 1 else dot(matrix, values)
 
 
 def column_sums(values: jax.Array) -> jax.Array:
@@ -32,14 +45,6 @@ def column_sums(values: jax.Array) -> jax.Array:
 def as_stored(values: jax.Array) -> jax.Array:
     """The same array, which XLA must keep row by row, whatever order its users would prefer."""
     return jax.lax.optimization_barrier(values.ravel()).reshape(values.shape)
-
-
-def for_this_device() -> AbstractContextManager:
-    """For tracing a program that runs here and cannot be exported.
-
-    A CPU always multiplies at full precision, but jax 0.12 takes slower code if it is asked to.
-    """
-    return jax.default_matmul_precision("default") if on_cpu() else nullcontext()
 
 
 def inverse_transposed(lower: jax.Array) -> jax.Array:

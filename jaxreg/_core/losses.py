@@ -4,87 +4,36 @@ A loss is called as `loss(linear, y)` on arrays of one shape, where `linear` is 
 prediction. Likelihood losses are half the unit deviance, so they are 0 at a perfect prediction.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.special import xlogy
 from jax.typing import ArrayLike
 
+from .._runtime.messages import InputError
+from .._runtime.pytrees import static
+from . import densities
 from .checks import require
-from .pytrees import pytree, static
-from .user_code import UserCode, digest_of
+from .loss import Corner, Loss
 
 
-class Loss:
-    """What solvers ask of a loss. The defaults suit a smooth loss of any real y."""
-
-    degree: ClassVar[int | None] = None
-    """d, if scaling the residual by s scales the loss by sᵈ. Only then is y scaled."""
-    domain: ClassVar[str] = "finite"
-    """What y must be, for messages."""
-    classifies: ClassVar[bool] = False
-    is_likelihood: ClassVar[bool] = False
-    """Whether the loss is half the unit deviance of a generalised linear model."""
+class _OfResidual(Loss):
     convex: ClassVar[bool] = True
-    """Whether the curvature is never negative, whatever the loss's settings."""
     separates: ClassVar[bool] = False
-    """Whether a row's loss can go on falling for ever. If so, `margin` says which way."""
-
-    def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        raise NotImplementedError
-
-    def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        """G, the derivative of each row's loss by its linear prediction."""
-        raise NotImplementedError
-
-    def curvature(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        """The second derivative of each row's loss."""
-        return jax.jvp(lambda at: self.gradient(at, y), (linear,), (jnp.ones_like(linear),))[1]
-
-    def margin(self, change: jax.Array, y: jax.Array) -> jax.Array:
-        """How far a change of prediction goes the way that each row's loss falls for ever.
-
-        It is negative where repeating the change would raise the loss in the end.
-        """
-        return -jnp.abs(change)
-
-    def mean(self, linear: jax.Array) -> jax.Array:
-        """The prediction in y's units: the inverse of the link."""
-        return linear
-
-    def link(self, mean: jax.Array) -> jax.Array:
-        return mean
-
-    def accepts(self, y: jax.Array) -> jax.Array:
-        """Which finite values of y are in the domain. It must work on NumPy arrays too."""
-        return y == y
-
-    def n_outputs(self, n_targets: int) -> int:
-        return n_targets
-
-    def rescaled(self, scale: jax.Array) -> Self:
-        """The loss with the same optimum when y is divided by `scale`."""
-        return self
-
-    def refreshed(self) -> Self:
-        """The loss as it is now, if it is made of a function that may read variables."""
-        return self
-
-    def in_range(self) -> ArrayLike:
-        """Whether the loss's own settings make sense."""
-        return True
 
 
-@pytree
-class Squared(Loss):
+class _Family(Loss):
+    is_likelihood: ClassVar[bool] = True
+    convex: ClassVar[bool] = True
+
+
+class Squared(_OfResidual):
     """`(linear - y)**2 / 2`: least squares."""
 
-    degree = 2
-    is_likelihood = True
+    homogeneity = 2
+    quadratic = is_likelihood = has_dispersion = canonical = True
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return (linear - y) ** 2 / 2
@@ -93,12 +42,11 @@ class Squared(Loss):
         return linear - y
 
 
-@pytree
-class Huber(Loss):
+class Huber(_OfResidual):
     """Squared for residuals up to `delta`, in y's units, and linear beyond: robust to outliers."""
 
     delta: ArrayLike
-    degree = 2
+    homogeneity = 2
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         clipped = self.gradient(linear, y)
@@ -110,19 +58,22 @@ class Huber(Loss):
     def curvature(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return (jnp.abs(linear - y) <= self.delta).astype(linear.dtype)
 
+    @property
+    def corner(self) -> Corner:
+        return Corner(self.delta, 0.0, self.delta)
+
     def rescaled(self, scale: jax.Array) -> Self:
         return replace(self, delta=self.delta / scale)
 
     def in_range(self) -> ArrayLike:
-        return require(self.delta, lambda delta: delta > 0, "Huber's delta must be above 0")
+        return require(self.delta, lambda delta: delta > 0, "Huber's `delta` must be above 0")
 
 
-@pytree
-class Quantile(Loss):
+class Quantile(_OfResidual):
     """The pinball loss, whose optimum is the `q` quantile of y. 0.5 gives the median."""
 
     q: ArrayLike = 0.5
-    degree = 1
+    homogeneity = 1
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return self.gradient(linear, y) * (linear - y)
@@ -130,21 +81,24 @@ class Quantile(Loss):
     def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return (linear > y).astype(linear.dtype) - self.q
 
+    @property
+    def corner(self) -> Corner:
+        return Corner(0.5, 0.5 - self.q, None)
+
     def in_range(self) -> ArrayLike:
-        return require(self.q, lambda q: (q > 0) & (q < 1), "Quantile's q must be between 0 and 1")
+        return require(
+            self.q, lambda q: (q > 0) & (q < 1), "Quantile's `q` must be between 0 and 1"
+        )
 
 
-@pytree
-class Logistic(Loss):
+class Logistic(_Family):
     """Log loss for two classes. y is two labels, or proportions from 0 to 1."""
 
     domain = (
         "two class labels, or from 0 to 1 (for counts of successes, their share of the trials, "
         "with the trials as weights)"
     )
-    classifies = True
-    is_likelihood = True
-    separates = True
+    classifies = canonical = True
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         entropy = xlogy(y, jnp.where(y > 0, y, 1)) + xlogy(1 - y, jnp.where(y < 1, 1 - y, 1))
@@ -171,14 +125,19 @@ class Logistic(Loss):
     def accepts(self, y: jax.Array) -> jax.Array:
         return (y >= 0) & (y <= 1)
 
+    def label(self, linear: jax.Array) -> jax.Array:
+        return self._odds(linear)[0]
+
+    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
+        return densities.binomial(y, precision)
+
     @staticmethod
     def _odds(linear: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The likelier class and the odds against it, which keep digits that 1 - p would lose."""
         return (linear > 0).astype(linear.dtype), jnp.exp(jnp.where(linear > 0, -linear, linear))
 
 
-@pytree
-class Multinomial(Loss):
+class Multinomial(_Family):
     """Softmax log loss. `linear` is `(n, n_classes)` and y is an `(n, 1)` column of class numbers.
 
     `fit` finds the classes in y, except under a transform, where `n_classes` must be given.
@@ -186,15 +145,13 @@ class Multinomial(Loss):
 
     n_classes: int | None = static(default=None)
     domain = "a class number from 0 to n_classes - 1"
-    classifies = True
-    is_likelihood = True
-    separates = True
+    classifies = coupled = canonical = True
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return jax.nn.logsumexp(linear, axis=-1, keepdims=True) - self._chosen(linear, y)
 
     def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        return self.mean(linear) - self.indicators(linear, y)
+        return self.mean(linear) - self.observed(linear, y)
 
     def curvature(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         """The diagonal alone: the classes of a row are coupled."""
@@ -214,21 +171,28 @@ class Multinomial(Loss):
 
     def n_outputs(self, n_targets: int) -> int:
         if self.n_classes is None:
-            raise ValueError("Pass Multinomial(n_classes=...): traced labels cannot be counted.")
+            raise InputError("Pass Multinomial(n_classes=...): traced labels cannot be counted.")
         return self.n_classes
 
-    @staticmethod
-    def indicators(linear: jax.Array, y: jax.Array) -> jax.Array:
-        return y.reshape(-1, 1) == jnp.arange(linear.shape[-1], dtype=y.dtype)
+    def with_classes(self, count: int | None) -> Self:
+        return self if count is None else replace(self, n_classes=count)
+
+    def observed(self, linear: jax.Array, y: jax.Array) -> jax.Array:
+        return (y.reshape(-1, 1) == jnp.arange(linear.shape[-1], dtype=y.dtype)).astype(
+            linear.dtype
+        )
+
+    def label(self, linear: jax.Array) -> jax.Array:
+        return linear.argmax(axis=1, keepdims=True).astype(linear.dtype)
+
+    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
+        return jnp.zeros_like(y)
 
     def _chosen(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        return jnp.where(self.indicators(linear, y), linear, 0).sum(axis=-1, keepdims=True)
+        return jnp.where(self.observed(linear, y) > 0, linear, 0).sum(axis=-1, keepdims=True)
 
 
-class _LogLink(Loss):
-    is_likelihood = True
-    separates: ClassVar[bool] = True
-
+class _LogLink(_Family):
     def margin(self, change: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.where(y == 0, -change, -jnp.abs(change))
 
@@ -239,11 +203,11 @@ class _LogLink(Loss):
         return jnp.log(mean)
 
 
-@pytree
 class Poisson(_LogLink):
     """For counts and rates, with the log link."""
 
     domain = "at least 0"
+    canonical = True
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.exp(linear) - y * (linear + 1) + xlogy(y, jnp.where(y > 0, y, 1))
@@ -254,13 +218,16 @@ class Poisson(_LogLink):
     def accepts(self, y: jax.Array) -> jax.Array:
         return y >= 0
 
+    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
+        return densities.poisson(y, precision)
 
-@pytree
+
 class Gamma(_LogLink):
     """For positive amounts whose deviation grows with their mean, with the log link."""
 
     domain = "above 0"
     separates = False
+    has_dispersion = True
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return y * jnp.exp(-linear) + linear - jnp.log(y) - 1
@@ -271,8 +238,10 @@ class Gamma(_LogLink):
     def accepts(self, y: jax.Array) -> jax.Array:
         return y > 0
 
+    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
+        return densities.gamma(y, precision)
 
-@pytree
+
 class Tweedie(_LogLink):
     """For a variance of mean**`power`, with the log link. Power 1 is Poisson and 2 is Gamma;
     between them, y may be 0 or a positive amount, as insurance claims are."""
@@ -280,6 +249,7 @@ class Tweedie(_LogLink):
     power: ArrayLike
     domain = "at least 0, and above 0 from power 2 on"
     convex = False
+    has_dispersion = True
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         a, b = 1 - jnp.asarray(self.power), 2 - jnp.asarray(self.power)
@@ -295,7 +265,15 @@ class Tweedie(_LogLink):
         return (y > 0) | ((y == 0) & (self.power < 2))  # type: ignore[operator]
 
     def in_range(self) -> ArrayLike:
-        return require(self.power, lambda power: power >= 1, "Tweedie's power must be at least 1")
+        return require(self.power, lambda power: power >= 1, "Tweedie's `power` must be at least 1")
+
+    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
+        """NaN at power 1 and above 2."""
+        power = jnp.asarray(self.power)
+        mixed = jnp.where(
+            (power > 1) & (power < 2), densities.tweedie(y, precision, power), jnp.nan
+        )
+        return jnp.where(power == 2, densities.gamma(y, precision), mixed)
 
 
 def _growth(rate: jax.Array, x: jax.Array) -> jax.Array:
@@ -303,59 +281,10 @@ def _growth(rate: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.where(rate == 0, x, jnp.expm1(rate * x) / jnp.where(rate == 0, 1, rate))
 
 
-@pytree
-class CustomLoss(Loss):
-    """A user's `function(linear_prediction, y)`, differentiated automatically."""
-
-    user: UserCode = static()
-    convex = False
-    separates = True
-
-    @property
-    def function(self) -> Callable[[jax.Array, jax.Array], jax.Array]:
-        return self.user.code
-
-    def refreshed(self) -> Self:
-        def with_slope(linear: jax.Array, y: jax.Array) -> tuple:
-            return jax.jvp(lambda at: self.function(at, y), (linear,), (linear,))
-
-        with jax.enable_x64(True):  # So that the last digits of a setting count.
-            digest = digest_of(with_slope, *[np.ones(2)] * 2)
-        return replace(self, user=UserCode(self.function, digest))
-
-    def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        # One target at a time, so that the function always sees two vectors.
-        values = jax.vmap(self.function, in_axes=1, out_axes=-1)(linear, y)
-        if values.shape != linear.shape:
-            raise ValueError("A loss function must return one value for each row, not their sum.")
-        return values.astype(linear.dtype)
-
-    def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        return jax.grad(lambda at: self(at, y).sum())(linear)
-
-    def margin(self, change: jax.Array, y: jax.Array) -> jax.Array:
-        """A row's loss is taken to fall for ever if it falls well past y, and far out never rises.
-
-        Where the function overflows, it tells nothing.
-        """
-        way = jnp.where(change < 0, -1, 1).astype(y.dtype)
-        distances = jnp.array([1, 4, 1e3, 1e6], y.dtype)[:, None, None] * (5 + jnp.abs(y))
-        near, *far = jax.vmap(lambda at: way * self.gradient(way * at, y))(distances)
-        rises = (jnp.stack(far) > 1e4 * jnp.finfo(y.dtype).eps * jnp.abs(near)).any(axis=0)
-        return jnp.where((near < 0) & ~rises, 1, -1) * jnp.abs(change)
-
-
-LossLike = Loss | Callable[[jax.Array, jax.Array], jax.Array]
-
 SQUARED = Squared()
 
 
-def as_loss(loss: object) -> Loss:
-    if isinstance(loss, Loss):
-        return loss.refreshed()
-    if isinstance(loss, type) or not callable(loss):
-        raise TypeError(
-            f"loss must be an instance such as jaxreg.Squared(), or a function "
-            f"f(linear_prediction, y), not {loss!r}."
-        )
-    return CustomLoss(UserCode(loss)).refreshed()
+def built_in_losses() -> dict[str, type[Loss]]:
+    """The public classes of this module, which files and the command know by name."""
+    classes = (value for value in globals().values() if isinstance(value, type))
+    return {c.__name__: c for c in classes if c.__module__ == __name__ and c.__name__[0] != "_"}

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .checks import is_labelled, require
-from .entry import unmasked
-from .pytrees import is_traced, pytree
+from .._runtime.messages import InputError
+from .._runtime.pytrees import is_traced, pytree
+from .checks import is_labelled, require, unmasked
 
 _BY_FEATURE = {"factors": 1.0, "lower": -np.inf, "upper": np.inf}
 """The settings that may differ between coefficients, with their defaults."""
@@ -28,6 +28,13 @@ class Terms(NamedTuple):
     def value(self, coef: jax.Array) -> jax.Array:
         # coef·sign(coef) has derivative 0 at 0, where jnp.abs has 1.
         return (self.l1 * coef * jnp.sign(coef) + self.l2 * coef**2 / 2).sum()
+
+    def with_intercept(self) -> "Terms":
+        """The terms for θ, whose last row is free."""
+        pairs = zip(self, (0, 0, -jnp.inf, jnp.inf), strict=True)
+        return Terms(
+            *(jnp.pad(term, ((0, 1), (0, 0)), constant_values=free) for term, free in pairs)
+        )
 
     def prox(self, coef: jax.Array, step: ArrayLike) -> jax.Array:
         """The proximal step of the L1 part and the bounds. The L2 part belongs in the gradient."""
@@ -71,6 +78,29 @@ class Penalty:
         }
         return replace(self, **arrays)
 
+    def resized(self, n_features: int, width: int) -> Self:
+        """With settings for `width` features, of which those past `n_features` are padding."""
+
+        def padded(name: str, values: Any) -> Any:
+            if np.shape(values) != (n_features,):
+                raise _misshapen(name, np.shape(values), n_features)
+            return np.pad(values, (0, width - n_features), constant_values=_BY_FEATURE[name])
+
+        return self._with_each(padded) if width > n_features else self
+
+    def strengths(self, n_features: int) -> np.ndarray:
+        """Alpha times each feature's factor, for concrete settings."""
+        factors = 1 if self.factors is None else np.asarray(self.factors)
+        return np.broadcast_to(np.asarray(self.alpha) * factors, n_features)
+
+    def among(self, chosen: np.ndarray) -> Self:
+        """With the settings of only these features."""
+        return self._with_each(lambda _, values: values[chosen])
+
+    def _with_each(self, change: Callable[[str, Any], Any]) -> Self:
+        given = {name: getattr(self, name) for name in _BY_FEATURE}
+        return replace(self, **{name: change(name, v) for name, v in given.items() if np.ndim(v)})
+
     def terms(self, like: jax.Array) -> Terms:
         """The terms for `(p, k)` coefficients."""
         factors, lower, upper = (self._by_feature(*pair, like) for pair in _BY_FEATURE.items())
@@ -80,25 +110,37 @@ class Penalty:
 
     def in_range(self) -> ArrayLike:
         """Whether the settings make sense. Concrete ones that do not raise."""
-        ok = require(self.alpha, _is_strength, "alpha must be finite and at least 0")
-        ok &= require(self.l1_share, lambda r: (r >= 0) & (r <= 1), "l1_ratio must be from 0 to 1")
+        ok = require(self.alpha, _is_strength, "`alpha` must be finite and at least 0")
+        ok &= require(
+            self.l1_share, lambda r: (r >= 0) & (r <= 1), "`l1_ratio` must be from 0 to 1"
+        )
         if self.factors is not None:
-            ok &= require(_array(self.factors), _is_strength, "factors must be at least 0")
+            ok &= require(_array(self.factors), _is_strength, "`factors` must be at least 0")
         lower = -np.inf if self.lower is None else _array(self.lower)
         upper = np.inf if self.upper is None else _array(self.upper)
         for bound in (lower, upper):
             ok &= require(bound, lambda b: b == b, "A bound must be a number, or ±inf for none")
-        return ok & require(upper - lower, lambda gap: gap >= 0, "upper - lower must be at least 0")
+        return ok & require(
+            upper - lower, lambda gap: gap >= 0, "`upper` - `lower` must be at least 0"
+        )
 
     def _by_feature(self, name: str, default: float, like: jax.Array) -> jax.Array:
         given = getattr(self, name)
         values = jnp.asarray(default if given is None else given, like.dtype)
         if values.shape not in ((), like.shape[:1]):
-            raise ValueError(
-                f"{name} has shape {values.shape}; pass one number, or {len(like)}: one for each "
-                f"coefficient, where a category has one for each level."
-            )
+            raise _misshapen(name, values.shape, len(like))
         return jnp.broadcast_to(values[..., None], like.shape)
+
+
+def _misshapen(name: str, shape: tuple[int, ...], n_features: int) -> InputError:
+    return InputError(
+        "`{option}` has shape {shape}; pass one number, or {count}: one for each coefficient, "
+        "where "
+        "a category has one for each level.",
+        option=name,
+        shape=shape,
+        count=n_features,
+    )
 
 
 def _is_strength(value: Any) -> Any:

@@ -1,16 +1,23 @@
 """Putting columns on a common scale, and back."""
 
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
+from .._runtime.programs import compiled
+from .._runtime.pytrees import pytree, static
 from .block import Block
-from .design import Coded
-from .pytrees import pytree, static
+from .design import Design
+from .loss import Loss
+from .losses import SQUARED
 from .rows import MAX, Rows
-from .statistics import Moments, moments_of
+from .statistics import Moments, Targets, merge_moments, moments_of
+
+Extremes = tuple[jax.Array, jax.Array]
+"""The greatest value of each column, and of its negative."""
 
 METHODS = ("standard", "minmax")
 
@@ -46,6 +53,26 @@ class Scaler:
         return replace(self, shift=zero, remainder=zero)
 
 
+@pytree
+class Scaling:
+    """All that turns the user's rows into a batch."""
+
+    shift: jax.Array
+    remainder: jax.Array
+    factor: jax.Array
+    """Each feature becomes `(x - shift - remainder) * factor`. A constant one gets factor 0."""
+    y: Scaler | None
+    weight: ArrayLike
+    """What the weights are shares of."""
+    intercept: bool = static()
+
+
+def no_scaling(like: jax.Array, weight: ArrayLike, intercept: bool = True) -> Scaling:
+    """For rows that the user has scaled. `like` has an entry for each feature."""
+    zeros = jnp.zeros_like(like)
+    return Scaling(zeros, zeros, zeros + 1, None, weight, intercept)
+
+
 def identity_scaler(like: jax.Array) -> Scaler:
     return Scaler(jnp.zeros_like(like), jnp.zeros_like(like), jnp.ones_like(like))
 
@@ -54,29 +81,53 @@ def standard_scaler(moments: Moments) -> Scaler:
     return Scaler(moments.shift, moments.remainder, jnp.where(moments.varies, moments.spread, 1))
 
 
-def minmax_scaler(moments: Moments, extremes: tuple[jax.Array, jax.Array]) -> Scaler:
+def minmax_scaler(moments: Moments, extremes: Extremes) -> Scaler:
     highest, lowest = extremes[0], -extremes[1]
     return Scaler(lowest, jnp.zeros_like(lowest), jnp.where(moments.varies, highest - lowest, 1))
 
 
-def block_extremes(block: Block) -> tuple[jax.Array, jax.Array]:
-    """The greatest value of each column of [X, y - offset], and of its negative."""
+def _extremes(block: Block[Design]) -> tuple[jax.Array, jax.Array]:
     y = block.y if block.offset is None else block.y - block.offset
-    values, counts = jnp.hstack([block.X.values, y]), block.weights[:, None] > 0
-    high, low = (jnp.where(counts, side, -jnp.inf).max(axis=0) for side in (values, -values))
-    if not isinstance(block.X, Coded):
-        return high, low
-    numeric = jnp.array([*~block.X.is_level, *[True] * y.shape[1]])
-    source = jnp.cumsum(numeric) - 1
-    return jnp.where(numeric, high[source], 1), jnp.where(numeric, low[source], 0)
+
+    def greatest(sign: int, of_indicator: float) -> jax.Array:
+        X, own = (
+            jnp.where(block.weights[:, None] > 0, sign * values, -jnp.inf).max(axis=0)
+            for values in (block.X.numbers, y)
+        )
+        return jnp.concatenate([block.X.by_feature(X, of_indicator), own])
+
+    return greatest(1, 1), greatest(-1, 0)
 
 
-def extremes_of(rows: Rows) -> tuple[jax.Array, jax.Array]:
-    return rows.fold(block_extremes, by=MAX)
+def extremes_of(rows: Rows) -> Extremes:
+    """Those of [X, y - offset]."""
+    return rows.fold(_extremes, by=MAX)
 
 
 def scaler_of(rows: Rows, method: str) -> Scaler:
-    moments = moments_of(rows, pairwise=False)
-    if method == "standard":
-        return standard_scaler(moments)
-    return minmax_scaler(moments, extremes_of(rows))
+    return scaler_from(*Statistics.of(rows, SQUARED, False, method == "minmax"))
+
+
+@compiled
+def scaler_from(moments: Moments, extremes: Extremes | None) -> Scaler:
+    return standard_scaler(moments) if extremes is None else minmax_scaler(moments, extremes)
+
+
+class Statistics(NamedTuple):
+    """All that scaling, and least squares, need of some rows."""
+
+    moments: Moments
+    extremes: Extremes | None
+    """For min-max scaling."""
+
+    @classmethod
+    def of(cls, rows: Rows, loss: Loss, full_gram: bool, extremes: bool) -> "Statistics":
+        return cls(
+            moments_of(rows, Targets(loss), full_gram=full_gram),
+            extremes_of(rows) if extremes else None,
+        )
+
+    @compiled
+    def merged(self, other: "Statistics") -> "Statistics":
+        extremes = jax.tree.map(jnp.maximum, self.extremes, other.extremes)
+        return Statistics(merge_moments(self.moments, other.moments), extremes)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -11,9 +11,11 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from .._runtime.programs import compiled, compiled_for
+from .._runtime.pytrees import is_traced, pytree, static
 from .block import Block
-from .pytrees import is_traced, pytree, static
-from .rows import SUM, ArrayRows, Reduction, rows_of
+from .rows import SUM, Reduction
+from .tiles import ArrayRows
 
 T = TypeVar("T")
 
@@ -78,7 +80,7 @@ class ShardedRows(ArrayRows):
         )(self.block, args)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled_for(0, 1)
 def _fold(kernel: Callable[..., T], by: Reduction, rows: ShardedRows, args: tuple) -> T:
     def fold_own(own: ArrayRows, args: tuple) -> T:
         part = own.fold(kernel, *args, by=by)
@@ -91,12 +93,12 @@ def _fold(kernel: Callable[..., T], by: Reduction, rows: ShardedRows, args: tupl
     return rows.on_each(fold_own, args, by_row=False)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled_for(0)
 def _map(kernel: Callable[..., jax.Array], rows: ShardedRows, args: tuple) -> jax.Array:
     return rows.on_each(lambda own, args: own.map(kernel, *args), args, by_row=True)
 
 
-@jax.jit
+@compiled
 def _take(rows: ShardedRows, indices: jax.Array) -> Block:
     def take_own(own: ArrayRows, indices: jax.Array) -> Block:
         places = indices - lax.axis_index(rows.split.axes) * own.n_rows
@@ -106,6 +108,6 @@ def _take(rows: ShardedRows, indices: jax.Array) -> Block:
             mask = jnp.expand_dims(held, range(held.ndim, values.ndim))
             return lax.psum(jnp.where(mask, values, 0), rows.split.axes)
 
-        return rows_of(own.take(jnp.where(held, places, 0)), from_holder)
+        return own.take(jnp.where(held, places, 0)).rows(from_holder)
 
     return rows.on_each(take_own, indices, by_row=False)

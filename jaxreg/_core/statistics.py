@@ -9,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._runtime.programs import compiled
+from .._runtime.pytrees import pytree, static
 from .block import Block
-from .design import Numbers, Products
+from .design import Dense, Design, Products
 from .linalg import anchor, column_sums, epsilon, hypot, ratio, root
-from .pytrees import pytree, static
-from .rows import Rows
+from .loss import Loss
+from .losses import SQUARED
+from .rows import Rows, fused
 
 
 @pytree
@@ -30,6 +33,10 @@ class Moments:
     """The population standard deviations."""
     correlation: jax.Array | None
     """`(p, p + k)`: of each feature with every column. None if they are too many to pair."""
+
+    @property
+    def mean(self) -> jax.Array:
+        return self.shift + self.remainder
 
     @property
     def varies(self) -> jax.Array:
@@ -49,11 +56,16 @@ class Moments:
         return self.correlation * _paired(self.spread * factor, p) + _paired(offset * factor, p)
 
 
+def is_finite(moments: Moments) -> bool:
+    """`moments.finite` of concrete ones, which compiles nothing."""
+    return bool(jax.tree.map(np.asarray, replace(moments, correlation=None)).finite)
+
+
 def _paired(values: jax.Array, n_features: int) -> jax.Array:
     return jnp.outer(values[:n_features], values)
 
 
-@jax.jit
+@compiled
 def merge_moments(a: Moments, b: Moments) -> Moments:
     """The moments of both sets of rows together. Either set may have no weight."""
     weight = a.weight + b.weight
@@ -73,50 +85,63 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
     return Moments(weight, a.count + b.count, shift, remainder, spread, correlation)
 
 
+View = Callable[[Block[Design]], Block[Design]]
+"""A pytree that picks or derives, from a block, the columns to take moments of."""
+
+
 @pytree
 class Targets:
-    """The default view of a block: its features beside y less the offset."""
+    """The usual view: the features beside y, which is less the offset for a loss of the residual.
 
-    def __call__(self, block: Block) -> Block:
-        return block if block.offset is None else replace(block, y=block.y - block.offset)
-
-
-def moments_of(
-    rows: Rows, view: Callable[[Block], Block] | None = None, *, pairwise: bool = True
-) -> Moments:
-    """The moments of `view(block)`, which is a pytree that picks or derives the columns.
-
-    Products are summed about a guess at the means, as sums about 0 would cancel.
+    A y outside the loss's domain becomes NaN, and so shows, as does a bad offset.
     """
-    view = view or Targets()
-    sample = rows.sample()
-    if sample is None:
-        origin = _origin(rows.fold(_first_sums, view))
-    else:
-        origin = _sample_origin(sample, view)
-    kernel = _products if pairwise else _squares
-    moments, centred = _finish(rows.fold(kernel, view, origin), origin)
-    if sample is None or rows.traced or centred:
-        return moments
-    origin = _origin(rows.fold(_first_sums, view))
-    return _finish(rows.fold(kernel, view, origin), origin)[0]
+
+    loss: Loss
+
+    def __call__(self, block: Block[Design]) -> Block[Design]:
+        y, offset = jnp.where(self.loss.accepts(block.y), block.y, jnp.nan), block.offset
+        if offset is not None and self.loss.homogeneity is not None:
+            y -= offset
+        elif offset is not None:
+            y = jnp.where(jnp.isfinite(offset).all(axis=1, keepdims=True), y, jnp.nan)
+        return Block(block.X, y, block.weights)
+
+
+def moments_of(rows: Rows, view: View | None = None, *, full_gram: bool = True) -> Moments:
+    """The moments of `view(block)`. With `full_gram`, they have the correlations."""
+    return _moments(rows, view or Targets(SQUARED), _Wanted(full_gram))
 
 
 @pytree
-class _Origin:
+class _Wanted:
+    full_gram: bool = static()
+
+
+@fused
+def _moments(rows: Rows, view: View, wanted: _Wanted) -> Moments:
+    """Products are summed about a guess at the means, as sums about 0 would cancel."""
+    kernel, sample = _products if wanted.full_gram else _squares, rows.sample()
+    guess = _guess(rows.fold(_first_sums, view)) if sample is None else _sample_guess(sample, view)
+    moments, is_near = _finish(rows.fold(kernel, view, guess), guess)
+    if sample is None or rows.traced or is_near:
+        return moments
+    guess = _guess(rows.fold(_first_sums, view))
+    return _finish(rows.fold(kernel, view, guess), guess)[0]
+
+
+class _Guess(NamedTuple):
     shift: jax.Array
     unit: jax.Array
     """A power of two near each column's size, so that squares neither overflow nor vanish."""
-    levels: tuple[int, ...] = static()
-    """Which columns are indicators."""
+    is_counted: jax.Array
+    """Which columns are summed as counts and centred afterwards, which leaves rounding error."""
 
 
-@pytree
-class _FirstSums:
+class _FirstSums(NamedTuple):
     weight: jax.Array
     values: jax.Array
     magnitudes: jax.Array
-    levels: tuple[int, ...] = static()
+    counted: jax.Array
 
 
 class _Sums(NamedTuple):
@@ -128,59 +153,58 @@ class _Sums(NamedTuple):
     """In place of the products: the weight, the sums and the sums of squares."""
 
 
-def _first_sums(block: Block, view: Callable[[Block], Block]) -> _FirstSums:
+def _totals(block: Block[Design], of: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    return jnp.concatenate([X.column_totals(block.weights, of) for X in (block.X, Dense(block.y))])
+
+
+def _first_sums(block: Block[Design], view: View) -> _FirstSums:
     block = view(block)
-    weights, parts = block.weights, (block.X, Numbers(block.y))
+    counted = block.X.by_feature(jnp.zeros(block.X.numbers.shape[1], block.y.dtype), 1)
+    counted = jnp.pad(counted, (0, block.y.shape[1]))
     return _FirstSums(
-        weights.sum(),
-        jnp.concatenate([part.transposed_times(weights[:, None])[:, 0] for part in parts]),
-        jnp.concatenate([part.magnitudes(weights) for part in parts]),
-        tuple(np.flatnonzero(block.X.is_level).tolist()),
+        block.weights.sum(), _totals(block, jnp.positive), _totals(block, jnp.abs), counted
     )
 
 
-@jax.jit
-def _origin(sums: _FirstSums) -> _Origin:
+@compiled
+def _guess(sums: _FirstSums) -> _Guess:
     sums = lax.stop_gradient(sums)
     size = ratio(sums.magnitudes, sums.weight)
     unit = jnp.where(size > 0, lax.reduce_precision(size, jnp.finfo(size.dtype).nexp, 0), 1)
-    return _Origin(anchor(ratio(sums.values, sums.weight)), unit, sums.levels)
+    return _Guess(anchor(ratio(sums.values, sums.weight)), unit, sums.counted > 0)
 
 
-@jax.jit
-def _sample_origin(sample: Block, view: Callable[[Block], Block]) -> _Origin:
-    return _origin(_first_sums(sample, view))
+@compiled
+def _sample_guess(sample: Block[Design], view: View) -> _Guess:
+    return _guess(_first_sums(sample, view))
 
 
-def _centred(block: Block, origin: _Origin) -> Block:
-    p = len(block.X.is_level)
-    factor = 1 / origin.unit
-    X = block.X.scaled(origin.shift[:p], factor[:p])
-    return Block(X, (block.y - origin.shift[p:]) * factor[p:], block.weights)
+def _centred(block: Block[Design], guess: _Guess) -> Block[Design]:
+    p, factor = block.X.n_features, 1 / guess.unit
+    X = block.X.scaled(guess.shift[:p], factor[:p])
+    return Block(X, (block.y - guess.shift[p:]) * factor[p:], block.weights)
 
 
-def _count(block: Block) -> jax.Array:
+def _count(block: Block[Design]) -> jax.Array:
     counted = (block.weights != 0).astype(block.weights.dtype)
     return column_sums(counted).astype(int)  # Exact for any tile, and faster than integers.
 
 
-def _products(block: Block, view: Callable[[Block], Block], origin: _Origin) -> _Sums:
-    block = _centred(view(block), origin)
+def _products(block: Block[Design], view: View, guess: _Guess) -> _Sums:
+    block = _centred(view(block), guess)
     return _Sums(_count(block), products=block.X.products(block.weights, block.y))
 
 
-def _squares(block: Block, view: Callable[[Block], Block], origin: _Origin) -> _Sums:
-    block = _centred(view(block), origin)
-    weights, parts = block.weights, (block.X, Numbers(block.y))
-    sums = jnp.concatenate([part.transposed_times(weights[:, None])[:, 0] for part in parts])
-    squares = jnp.concatenate([part.squares(weights) for part in parts])
-    weight = column_sums(jnp.where(weights < 0, jnp.nan, weights))
-    return _Sums(_count(block), diagonal=(weight, sums, squares))
+def _squares(block: Block[Design], view: View, guess: _Guess) -> _Sums:
+    block = _centred(view(block), guess)
+    weight = column_sums(jnp.where(block.weights < 0, jnp.nan, block.weights))
+    sums = _totals(block, jnp.positive), _totals(block, jnp.square)
+    return _Sums(_count(block), diagonal=(weight, *sums))
 
 
-@jax.jit
-def _finish(sums: _Sums, origin: _Origin) -> tuple[Moments, jax.Array]:
-    """The moments, and whether the origin was near enough to the means to keep their digits."""
+@compiled
+def _finish(sums: _Sums, guess: _Guess) -> tuple[Moments, jax.Array]:
+    """The moments, and whether the guess was near enough to the means to keep their digits."""
     products = correlation = None
     if sums.products is not None:
         gram, cross, own = sums.products
@@ -192,14 +216,11 @@ def _finish(sums: _Sums, origin: _Origin) -> tuple[Moments, jax.Array]:
         weight, first, second = sums.diagonal
     mean = ratio(first, weight)
     variance = ratio(second, weight) - mean**2
-    # Indicators are summed as counts and centred afterwards, which leaves rounding error.
-    floor = np.zeros(len(mean), mean.dtype)
-    floor[list(origin.levels)] = 64 * epsilon(mean)
-    spread = root(jnp.where(variance <= floor, 0, variance))
+    spread = root(jnp.where(variance <= guess.is_counted * 64 * epsilon(mean), 0, variance))
     if products is not None:
         p = len(products)
         correlation = (ratio(products, weight) - _paired(mean, p)) * _paired(ratio(1, spread), p)
-    unit = origin.unit
-    moments = Moments(weight, sums.rows, origin.shift, mean * unit, spread * unit, correlation)
+    unit = guess.unit
+    moments = Moments(weight, sums.rows, guess.shift, mean * unit, spread * unit, correlation)
     centred = (jnp.abs(mean) <= 2 * spread + 16 * epsilon(mean)).all()
     return moments, centred & jnp.isfinite(spread).all()

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.entry import unmasked
-from .._core.pytrees import is_traced
+from .._core.checks import unmasked
+from .._runtime.messages import InputError
+from .._runtime.pytrees import is_traced
 from .schema import Label, declared_order, plain
 from .table import Table
 
@@ -26,7 +27,9 @@ def as_array(values: Any, name: str, *, text: bool = False) -> Any:
         return values.astype(np.float64)
     except (TypeError, ValueError) as error:
         remedy = "pass numbers, or a DataFrame if there are categories"
-        raise ValueError(f"{name} is not numeric ({error}); {remedy}.") from None
+        raise InputError(
+            "{name} is not numeric ({error}); {remedy}.", name=name, error=error, remedy=remedy
+        ) from None
 
 
 def _converted(values: Any, name: str) -> Any:
@@ -48,10 +51,10 @@ def table_of(X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> 
     """The table of these arrays, which may be JAX arrays. A flat X is one column."""
     X = as_array(X, "X")
     if X.ndim not in (1, 2):
-        raise ValueError(f"X has shape {X.shape}; expected (rows, columns).")
+        raise InputError("`X` has shape {shape}; expected (rows, columns).", shape=X.shape)
     X = X[:, None] if X.ndim == 1 else X
     if X.shape[1] == 0:
-        raise ValueError("X has no columns; a model needs a feature.")
+        raise InputError("`X` has no columns; a model needs a feature.")
     n = len(X)
     if weights is not None or offset is not None:
         shared_index(y, weights, offset)
@@ -87,10 +90,12 @@ def shared_index(y: Any = None, weights: Any = None, offset: Any = None, **more:
     labelled = [(name, values.index) for name, values in given if hasattr(values, "iloc")]
     for name, index in labelled[1:]:
         if not index.equals(labelled[0][1]):
-            raise ValueError(
-                f"{labelled[0][0]} and {name} have different indexes, and X has none to align them "
-                f"with. Give them one index in the order of X's rows, or pass {name} as "
-                f"`.to_numpy()` to pair rows by position."
+            raise InputError(
+                "{labelled} and {name} have different indexes, and X has none to align them with. "
+                "Give them one index in the order of X's rows, or pass {name} as `.to_numpy()` to "
+                "pair rows by position.",
+                labelled=labelled[0][0],
+                name=name,
             )
     return labelled[0][1] if labelled else None
 
@@ -101,5 +106,10 @@ def by_row(values: Any, name: str, n_rows: int, most_axes: int) -> Any:
     if not 1 <= values.ndim <= most_axes or 0 in values.shape[1:]:
         raise ValueError(f"{name} has shape {values.shape}; expected one entry for each row of X.")
     if len(values) != n_rows:
-        raise ValueError(f"X has {n_rows} rows but {name} has {len(values)}; they must match.")
+        raise InputError(
+            "`X` has {n_rows} rows but {name} has {count}; they must match.",
+            n_rows=n_rows,
+            name=name,
+            count=len(values),
+        )
     return values

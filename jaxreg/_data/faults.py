@@ -5,44 +5,70 @@ from typing import Any
 
 import numpy as np
 
-from .._core.losses import Loss
+from .._core.loss import Loss
+from .._runtime.messages import InputError, Message
 from .schema import Schema
 from .table import Table
 
 _CHUNK_ITEMS = 2**22
 
 
-def find_fault(table: Table, schema: Schema | None, loss: Loss | None) -> ValueError | None:
+def find_fault(table: Table, schema: Schema | None, loss: Loss | None) -> InputError | None:
     """The error for the first unusable value in the table, if there is one."""
     for name, names, values in _parts(table, schema):
         if (cell := _first(values, lambda chunk: ~np.isfinite(chunk))) is None:
             continue
         row, column, value = cell
-        place = f"row {table.row_name(row)}" + (f", column {names[column]!r}" if names else "")
+        cell_at = Message(
+            "{at}, column {column!r}" if names else "{at}",
+            at=table.row(row),
+            column=names[column] if names else None,
+        )
         if not np.isnan(value):
-            return ValueError(f"{name} has {value} in {place}; correct or remove that row.")
+            return InputError(
+                "`{option}` has {value} in {cell}; correct or remove that row.",
+                option=name,
+                value=value,
+                cell=cell_at,
+            )
         remedy = gap_remedy(name, table.y is not None)
-        return ValueError(f"{name} has a missing value (NaN) in {place}; {remedy}.")
+        return InputError(
+            "`{option}` has a missing value (NaN) in {cell}; {remedy}.",
+            option=name,
+            cell=cell_at,
+            remedy=remedy,
+        )
     if table.weights is not None:
         if cell := _first(table.weights, lambda chunk: chunk < 0):
-            name = table.row_name(cell[0])
-            return ValueError(
-                f"weights has the negative value {cell[2]} in row {name}; use 0 or more."
+            return InputError(
+                "`weights` has the negative value {cell} in {name}; use 0 or more.",
+                cell=cell[2],
+                name=table.row(cell[0]),
             )
-        if not np.any(table.weights):
-            return ValueError("The weights are all 0; some row must have a positive weight.")
+        if not np.any(table.weights) and table.start is None:
+            return InputError("The weights are all 0; some row must have a positive weight.")
     if loss is not None and (cell := _first(table.y, lambda chunk: ~loss.accepts(chunk))):
-        return ValueError(
-            f"y has {cell[2]} in row {table.row_name(cell[0])}, but for {type(loss).__name__} y "
-            f"must be {loss.domain}; correct that row or choose another loss."
+        return InputError(
+            "`y` has {cell} in {at}, but for {name} y must be {domain}; correct that row or "
+            "choose another loss.",
+            cell=cell[2],
+            at=table.row(cell[0]),
+            name=loss.name,
+            domain=loss.domain,
         )
     return None
 
 
-def gap_remedy(argument: str, has_y: bool) -> str:
+def too_large() -> InputError:
+    return InputError("The data holds values too large to compute with; rescale its columns.")
+
+
+def gap_remedy(argument: str, has_y: bool) -> Message:
     """What to do about a missing value. Rows with no y are predicted, and so never dropped."""
-    options = ['pass missing="drop"'] * has_y + ['fit with missing="impute"'] * (argument == "X")
-    return ", or ".join(["fill it in", *options])
+    options = ['pass `missing="drop"`'] * has_y + ['fit with `missing="impute"`'] * (
+        argument == "X"
+    )
+    return Message(", or ".join(["fill it in", *options]))
 
 
 def _parts(table: Table, schema: Schema | None) -> Iterator[tuple[str, Any, Any]]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.losses import Logistic, Loss, Multinomial
-from .._core.messages import warn
-from .._core.pytrees import is_traced
+from .._core.loss import Loss
+from .._runtime.messages import InputError, InputWarning, Message, column_named, warn
+from .._runtime.pytrees import is_traced
 from .schema import Label, Schema, plain
 from .table import Table
 
@@ -25,22 +25,22 @@ def learn_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:
 
 def _sorted_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:
     y: Any = table.y
-    if isinstance(loss, Multinomial) and loss.n_classes is not None and y.dtype.kind in "fiu":
-        return tuple(range(loss.n_classes))
-    if not loss.classifies or (is_traced(y) and isinstance(loss, Multinomial)):
+    if (declared := _declared(loss)) is not None and y.dtype.kind in "fiu":
+        return tuple(range(declared))
+    if not loss.classifies or (is_traced(y) and loss.coupled):
         return None
-    if isinstance(loss, Logistic) and y.dtype.kind == "b":
+    if not loss.coupled and y.dtype.kind == "b":
         return (False, True)
-    if isinstance(loss, Logistic) and not isinstance(y, np.ndarray):
+    if not loss.coupled and not isinstance(y, np.ndarray):
         return (0, 1)
     y = np.asarray(y)
-    if isinstance(loss, Logistic) and y.dtype.kind in "fiu" and not (y.min() < 0 or y.max() > 1):
+    if not loss.coupled and y.dtype.kind in "fiu" and not (y.min() < 0 or y.max() > 1):
         return (0, 1)
     if table.weights is not None and not is_traced(table.weights):
         y = y[np.asarray(table.weights) > 0]
     classes = tuple(map(plain, _distinct(y.ravel())))
     whole = all(not isinstance(label, float) or label.is_integer() for label in classes)
-    if isinstance(loss, Logistic) and y.dtype.kind in "fiu" and (len(classes) != 2 or not whole):
+    if not loss.coupled and y.dtype.kind in "fiu" and (len(classes) != 2 or not whole):
         return (0, 1)  # The rows outside 0 to 1 are then refused by number.
     _check_count(classes, loss, whole)
     return classes
@@ -48,11 +48,11 @@ def _sorted_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:
 
 def warn_of_twins(schema: Schema | None, classes: tuple[Label, ...] | None) -> None:
     for column in schema.columns if schema else ():
-        warn_of_twin_labels(f"Column {column.name!r}", column.levels)
-    warn_of_twin_labels("y", classes or ())
+        warn_of_twin_labels(column_named(column.name), column.levels)
+    warn_of_twin_labels(Message("`y`"), classes or ())
 
 
-def warn_of_twin_labels(what: str, labels: Iterable[Label]) -> None:
+def warn_of_twin_labels(what: Message, labels: Iterable[Label]) -> None:
     """Labels such as Bonn and bonn are more often a slip of the hand than two things."""
     spellings: dict[str, str] = {}
     for label in (label for label in labels if isinstance(label, str)):
@@ -61,12 +61,19 @@ def warn_of_twin_labels(what: str, labels: Iterable[Label]) -> None:
         key = trimmed.casefold() if len(trimmed) > 1 else trimmed  # a and A may well differ.
         if (twin := spellings.setdefault(key, label)) != label:
             return warn(
-                UserWarning(
-                    f"{what} has both {twin!r} and {label!r}, which are fitted as two levels. If "
-                    f"they mean the same, spell them alike."
+                InputWarning(
+                    "{what} has both {twin!r} and {label!r}, which are fitted as two levels. If "
+                    "they mean the same, spell them alike.",
+                    what=what,
+                    twin=twin,
+                    label=label,
                 )
             )
     return None
+
+
+def _declared(loss: Loss) -> int | None:
+    return loss.settings.get("n_classes") if loss.coupled else None
 
 
 def _distinct(y: np.ndarray) -> list[Any]:
@@ -78,17 +85,32 @@ def _distinct(y: np.ndarray) -> list[Any]:
 def _check_count(classes: tuple[Label, ...], loss: Loss, whole: bool) -> None:
     shown = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
     if not whole:
-        raise ValueError(f"y holds fractions ({shown}), not class labels; use a regression loss.")
+        raise InputError(
+            "`y` holds fractions ({shown}), not class labels; use a regression loss.", shown=shown
+        )
     if len(classes) < 2:
         raise _one_class(shown)
-    if isinstance(loss, Logistic) and len(classes) > 2:
-        raise ValueError(f"y has {len(classes)} classes ({shown}); use Multinomial() for over two.")
-    if isinstance(loss, Multinomial) and loss.n_classes not in (None, len(classes)):
-        raise ValueError(f"y has {len(classes)} classes ({shown}), but n_classes={loss.n_classes}.")
+    if not loss.coupled and len(classes) > 2:
+        raise InputError(
+            "`y` has {count} classes ({shown}); use `Multinomial()` for over two.",
+            count=len(classes),
+            shown=shown,
+        )
+    if _declared(loss) not in (None, len(classes)):
+        raise InputError(
+            "`y` has {count} classes ({shown}), but n_classes={loss}.",
+            count=len(classes),
+            shown=shown,
+            loss=_declared(loss),
+        )
 
 
 def _one_class(shown: str, where: str = "") -> ValueError:
-    return ValueError(f"y has only the class {shown}{where}; a classifier needs two or more.")
+    return InputError(
+        "`y` has only the class {shown}{where}; a classifier needs two or more.",
+        shown=shown,
+        where=where,
+    )
 
 
 def refuse_one_outcome(table: Table, loss: Loss) -> None:
@@ -105,15 +127,17 @@ def refuse_one_outcome(table: Table, loss: Loss) -> None:
     columns = y.reshape(len(y), -1).T
     for number, column in enumerate(columns):
         first = column[0]
-        is_end = first == 0 or isinstance(loss, Multinomial) or (loss.classifies and first == 1)
+        is_end = first == 0 or loss.coupled or (loss.classifies and first == 1)
         if not is_end or np.count_nonzero(column != first):
             continue
         where = f" in column {number}" if len(columns) > 1 else ""
         if loss.classifies:
             raise _one_class(repr(plain(first)), where)
-        raise ValueError(
-            f"y holds only zeros{where}, whose mean has no logarithm; {type(loss).__name__} needs "
-            f"some y above 0."
+        raise InputError(
+            "`y` holds only zeros{where}, whose mean has no logarithm; {name} needs some y above "
+            "0.",
+            where=where,
+            name=loss.name,
         )
 
 
@@ -122,9 +146,10 @@ def with_class_numbers(table: Table, classes: tuple[Label, ...] | None) -> Table
     y: Any = table.y
     is_text = y.dtype.kind in "OUST"
     if classes is None and is_text:
-        raise ValueError(
-            f"y holds text, such as {plain(y.flat[0])!r}; to classify, use the loss Logistic() or "
-            f"Multinomial()."
+        raise InputError(
+            "`y` holds text, such as {shown!r}; to classify, use the loss `Logistic()` or "
+            "`Multinomial()`.",
+            shown=plain(y.flat[0]),
         )
     if classes is None or (not is_text and classes == tuple(range(len(classes)))):
         return table
@@ -136,8 +161,11 @@ def with_class_numbers(table: Table, classes: tuple[Label, ...] | None) -> Table
     if (numbers < 0).any():
         row, column = np.argwhere(numbers < 0)[0]
         label = np.asarray(y).reshape(len(y), -1)[row, column]
-        raise ValueError(
-            f"y has {plain(label)!r} in row {table.row_name(row)}, which is not one of the classes "
-            f"{list(classes)}; correct or drop that row."
+        raise InputError(
+            "`y` has {shown!r} in {at}, which is not one of the classes {other}; correct or drop "
+            "that row.",
+            shown=plain(label),
+            at=table.row(row),
+            other=list(classes),
         )
     return replace(table, y=numbers.reshape(y.shape))

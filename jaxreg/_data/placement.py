@@ -1,23 +1,27 @@
-"""Where a table is computed on and in what dtype, which its arrays decide."""
+"""Where a table is computed on, in what dtype and at what width, which its arrays decide."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.design import Layout
-from .._core.entry import eagerly, float_type, has_float64, on_cpu, to_numpy, x64_is_on
-from .._core.pytrees import is_traced
-from .._core.rows import ArrayRows, Rows
+from .._core.coded import Layout
+from .._core.rows import Rows
 from .._core.shards import ShardedRows, row_split
-from .fields import Field
-from .host import HostRows
-from .schema import Schema
+from .._core.tiles import ArrayRows
+from .._core.tuning import Padding
+from .._runtime.modes import eagerly, float_type, has_float64, on_cpu, to_numpy, x64_is_on
+from .._runtime.pytrees import is_traced
+from .centring import Origin
+from .coding import Coding
+from .host.fields import Field
+from .host.rows import HostRows
+from .host.windows import block_of
+from .padding import Columns
 from .table import Table, on_host
-from .windows import block_of
 
 T = TypeVar("T")
 
@@ -26,10 +30,22 @@ T = TypeVar("T")
 class Placement:
     kind: Literal["numpy", "jax", "traced"]
     dtype: np.dtype
+    columns: Columns
     device: Any = None
-    """The one CPU device of JAX input. Such input is read in place, as NumPy's is."""
+    """That of JAX input which is read as NumPy's is: in place on a CPU, or if it is small."""
     mesh: Any = None
     """X's mesh, if it has Explicit axes. New arrays must be made on it, or their types differ."""
+    origin: Origin = Origin()  # noqa: RUF009 (It is immutable.)
+
+    @property
+    def on_host(self) -> bool:
+        return self.kind == "numpy" or self.device is not None
+
+    def centred(self, table: Table, X: bool = True, y: bool = False) -> Self:
+        """With an origin for this table, if narrowing it would cost digits."""
+        if self.dtype.itemsize == 8:
+            return self
+        return replace(self, origin=Origin.of(table, self.columns, self.dtype, X, y))
 
     def scope(self) -> ExitStack:
         """The context to compute in. Concrete data is computed now, even inside a user's jit."""
@@ -40,18 +56,20 @@ class Placement:
             stack.enter_context(jax.set_mesh(self.mesh))
         return stack
 
-    def rows(self, table: Table, schema: Schema | None) -> Rows:
-        layout = layout_of(schema)
-        if self.kind == "numpy" or self.device is not None:
-            return HostRows(on_host(table), self.dtype, layout)
+    def rows(self, table: Table) -> Rows:
+        table = self.origin.taken_from(table, self.columns)
+        if self.on_host:
+            return HostRows(on_host(table), self.dtype, self.columns)
         with self.scope():
-            return self._array_rows(table, layout)
+            return self._array_rows(table, self.columns.layout)
 
     def results(self, tree: T) -> T:
         """Results of the kind that the input was."""
         if self.kind == "numpy":
             return to_numpy(tree)
-        return tree if self.device is None else jax.device_put(tree, self.device)
+        if self.device is not None:
+            return jax.device_put(tree, self.device)
+        return tree if self.kind == "traced" else jax.tree.map(jnp.asarray, tree)
 
     def _array_rows(self, table: Table, layout: Layout | None) -> ArrayRows:
         X = table.numbers[0] if table.numbers else None
@@ -81,32 +99,40 @@ class Placement:
         )
 
 
-def layout_of(schema: Schema | None) -> Layout | None:
-    if schema is None or not any(schema.layout):
-        return None
-    return Layout(schema.layout, tuple(column.width for column in schema.columns))
-
-
-def place(table: Table, *others: Any, also: tuple = ()) -> Placement:
+def place(
+    table: Table, coding: Coding, *others: Any, also: tuple = (), padding: Padding = "coarse"
+) -> Placement:
     """The placement of a table, used together with the pytrees `others`.
 
-    NumPy input is computed in the widest of X's dtypes and those in `also`.
+    NumPy input is computed in the widest of X's dtypes and those in `also`. A stream is in float64:
+    a later chunk may be wider than the first, and digits save passes.
     """
+
+    def columns(padding: Padding) -> Columns:
+        return Columns.of(
+            (table.start or 0) + table.n_rows, coding.n_features, coding.terms, padding
+        )
+
     X = table.numbers[0] if table.numbers else None
-    on_device = isinstance(X, jax.Array)
-    dtypes = [piece.dtype for piece in table.numbers] or [np.dtype(float)]
-    traced = is_traced((X, table.y, table.weights, table.offset, others))
-    if not traced and not on_device:
-        return Placement("numpy", float_type(*dtypes, *also, wide=has_float64()))
-    wide = x64_is_on()
+    dtypes = [piece.dtype for piece in table.numbers if table.start is None] or [np.dtype(float)]
+    if not isinstance(X, jax.Array):
+        dtypes += also
     split = row_split(X) if isinstance(X, jax.Array) else None
     mesh = split.mesh if split and split.mesh.explicit_axes else None
-    if traced:
-        dtype = float_type(*dtypes, *(() if on_device else also), wide=wide)
-        return Placement("traced", dtype, mesh=mesh)
-    assert isinstance(X, jax.Array)
-    device, *more = X.devices()
-    dtype = float_type(*dtypes, wide=wide or X.dtype == np.float64)
-    if device.platform == "cpu" and not more and on_cpu():
-        return Placement("jax", dtype, device)
-    return Placement("jax", dtype, mesh=mesh)
+    if is_traced((X, table.y, table.weights, table.offset, others)):
+        return Placement(
+            "traced", float_type(*dtypes, wide=x64_is_on()), columns("none"), mesh=mesh
+        )
+    if not isinstance(X, jax.Array):
+        return Placement(
+            "numpy",
+            float_type(*dtypes, wide=has_float64() or table.start is not None),
+            columns(padding),
+        )
+    (device, *more), dtype = (
+        X.devices(),
+        float_type(*dtypes, wide=x64_is_on() or X.dtype == np.float64),
+    )
+    if not more and ((device.platform == "cpu" and on_cpu()) or columns(padding).is_small):
+        return Placement("jax", dtype, columns(padding), device)
+    return Placement("jax", dtype, columns("none"), mesh=mesh)

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
+
+from .._runtime.messages import InputError
 
 Label: TypeAlias = "str | int | float | bool | tuple[Label, ...] | None"
 Kind: TypeAlias = Literal["number", "date", "category"]
@@ -22,12 +24,8 @@ MAX_WIDTH = 5_000
 """The most design columns that the categories of a frame may expand to, all together."""
 
 
-class Clash(ValueError):
-    """Some rows of the column `name` look like numbers, and others do not."""
-
-    def __init__(self, message: str, name: Label = None) -> None:
-        super().__init__(message)
-        self.name = name
+class Clash(InputError):
+    """Some rows of a column look like numbers, and others do not."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +60,20 @@ class Column:
         return [f"{self.name}[{spelling}]" for spelling in spellings]
 
 
+class Term(NamedTuple):
+    """A run of the design's columns that belong together."""
+
+    name: str
+    place: slice
+    features: tuple[str, ...]
+    n_levels: int = 0
+    """For a category, with any level that has no feature."""
+
+    @property
+    def has_baseline(self) -> bool:
+        return self.n_levels > len(self.features)
+
+
 @dataclass(frozen=True)
 class Schema:
     """The columns in use, in the training frame's order, and how they become a design."""
@@ -74,6 +86,19 @@ class Schema:
     weights: Label = None
 
     @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        ends = accumulate(column.width for column in self.columns)
+        return tuple(
+            Term(
+                str(c.name),
+                slice(end - c.width, end),
+                tuple(c.level_names[c.baseline :] or [str(c.name)] * c.width),
+                len(c.levels),
+            )
+            for c, end in zip(self.columns, ends, strict=True)
+        )
+
+    @cached_property
     def feature_names(self) -> tuple[str, ...]:
         """One name for each coefficient.
 
@@ -81,29 +106,16 @@ class Schema:
         >>> Schema((Column("age", "number"), sex)).feature_names
         ('age', 'sex[m]')
         """
-        names: list[str] = []
-        for column in self.columns:
-            if column.kind == "category":
-                names += column.level_names[column.baseline :]
-            else:
-                names.append(str(column.name))
-        return tuple(names)
+        return tuple(name for term in self.terms for name in term.features)
 
-    @cached_property
-    def layout(self) -> tuple[int, ...]:
-        """For each column, its number of levels, or 0 for a number or a date."""
-        return tuple(len(column.levels) for column in self.columns)
-
-    @cached_property
-    def slices(self) -> tuple[slice, ...]:
-        """For each column, where its coefficients are."""
-        ends = accumulate(column.width for column in self.columns)
-        return tuple(slice(end - c.width, end) for c, end in zip(self.columns, ends, strict=True))
+    @property
+    def categories(self) -> list[Term]:
+        return [term for term in self.terms if term.n_levels]
 
     def in_order(self, labelled: Any, setting: str, default: float) -> list[Any]:
         """One value for each coefficient, from those by the name of a column or a coefficient."""
         places = {name: slice(i, i + 1) for i, name in enumerate(self.feature_names)}
-        columns = {str(c.name): own for c, own in zip(self.columns, self.slices, strict=True)}
+        columns = {term.name: term.place for term in self.terms}
         values = [default] * len(self.feature_names)
         given = {str(name): value for name, value in labelled.items()}
         if len(given) < len(labelled):
@@ -124,6 +136,10 @@ class Schema:
         names = {column.name for column in chosen}
         columns = (replace(c, baseline=c.name in names) for c in self.columns)
         return replace(self, columns=tuple(columns))
+
+
+def numbered_schema(n_features: int) -> Schema:
+    return Schema(tuple(Column(f"x{i}", "number") for i in range(n_features)))
 
 
 def baselines_of(penalty: object, intercept: bool) -> Baselines:

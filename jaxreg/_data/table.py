@@ -1,14 +1,16 @@
 """The numbers of a data set on the host, left where the user keeps them."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from .._core.entry import on_cpu
-from .._core.pytrees import is_traced
+from .._core.loss import Loss
+from .._runtime.messages import InputError, Message
+from .._runtime.modes import on_cpu
+from .._runtime.pytrees import is_traced
 from .schema import Label, plain
 
 
@@ -34,15 +36,47 @@ class Table:
     """The name that y came with, if any: a tuple of names for a y with a target axis."""
     class_order: tuple[Label, ...] = ()
     """The order that y declared for its labels, if it did."""
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    """A label of any type for each row, such as its cluster. Kernels do not see them."""
+    sides: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Whole numbers that kernels find in `Block.sides`."""
+    start: int | None = None
+    """For a chunk of a stream, how many rows came before it."""
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether y has no target axis."""
+        return self.y is not None and self.y.ndim == 1
 
     @property
     def counted(self) -> np.ndarray:
         """The positions of the rows whose weight is not 0."""
         return np.arange(self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
 
-    def row_name(self, position: int) -> str:
+    def row(self, position: int | np.integer) -> Message:
         """What a message calls this row."""
-        return repr(plain(position if self.labels is None else self.labels[position]))
+        return Message(
+            "{row}", row=plain(position if self.labels is None else self.labels[int(position)])
+        )
+
+    def check_outputs(self, loss: Loss, n_outputs: int) -> None:
+        """Refuse a y or an offset that would broadcast against the linear prediction."""
+        for name, allowed in (
+            ("y", {1 if loss.coupled else n_outputs}),
+            ("offset", {1, n_outputs}),
+        ):
+            values = getattr(self, name)
+            if values is not None and n_columns(values) not in allowed:
+                raise InputError(
+                    "`{option}` has shape {shape}; expected {count} column(s).",
+                    option=name,
+                    shape=values.shape,
+                    count=max(allowed),
+                )
+
+
+def n_columns(values: Any) -> int:
+    return values.shape[1] if values.ndim == 2 else 1
 
 
 def take(table: Table, rows: Any) -> Table:
@@ -60,6 +94,10 @@ def take(table: Table, rows: Any) -> Table:
     count = len(range(table.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
     numbers, codes = tuple(map(pick, table.numbers)), tuple(map(pick, table.codes))
     roles = {name: pick(getattr(table, name)) for name in ("y", "weights", "offset")}
+    roles |= {
+        name: {key: pick(values) for key, values in getattr(table, name).items()}
+        for name in ("tags", "sides")
+    }
     return replace(
         table, n_rows=count, numbers=numbers, codes=codes, labels=None, kept=None, **roles
     )
@@ -85,9 +123,11 @@ def in_target_order(table: Table, targets: Label) -> Table:
         return replace(table, y=table.y[:, list(map(names.index, targets))], targets=targets)
     if len(names) == 1 or tuple(range(len(names))) in (names, targets):
         return table  # Numbered columns have no names to go by.
-    raise ValueError(
-        f"y has the columns {list(names)}, but the model's targets are {list(targets)}. Rename "
-        "them, or pass y as `.to_numpy()` to pair them by position."
+    raise InputError(
+        "`y` has the columns {shown}, but the model's targets are {other}. Rename them, or pass y "
+        "as `.to_numpy()` to pair them by position.",
+        shown=list(names),
+        other=list(targets),
     )
 
 
@@ -98,3 +138,24 @@ def on_host(table: Table) -> Table:
         return table
     roles = {name: np.asarray(values) for name, values in roles.items() if values is not None}
     return replace(table, numbers=tuple(map(np.asarray, table.numbers)), **roles)
+
+
+def stacked(tables: list[Table]) -> Table:
+    """One table with the rows of all, and with X in one piece."""
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(table, name) for table in tables]
+        if all(array is None for array in arrays):
+            return None
+        if name == "weights":  # Only some chunks may have brought their own.
+            arrays = [np.ones(t.n_rows) if t.weights is None else t.weights for t in tables]
+        return np.concatenate([array[:, None] if array.ndim == 1 else array for array in arrays])
+
+    n_rows, start = sum(table.n_rows for table in tables), 0
+    numbers = np.empty((n_rows, sum(piece.shape[1] for piece in tables[0].numbers)))
+    for table in tables:
+        if table.numbers:
+            np.concatenate(table.numbers, axis=1, out=numbers[start : start + table.n_rows])
+        start += table.n_rows
+    codes = tuple(map(np.concatenate, zip(*(table.codes for table in tables), strict=True)))
+    return Table(n_rows, (numbers,), codes, *map(joined, ("y", "weights", "offset")))

@@ -1,31 +1,29 @@
 """`fit`: the one way from data to a model."""
 
+from dataclasses import replace
 from typing import Any
 
-from .._core.entry import in_usual_modes
+from .._core.custom_loss import LossLike, as_loss
 from .._core.keys import key_words
-from .._core.losses import SQUARED, LossLike, as_loss
+from .._core.losses import SQUARED
 from .._core.penalties import Penalty
-from .._core.pytrees import is_traced
+from .._data.coding import Purpose
+from .._data.dataset import Dataset
 from .._data.faults import find_fault
+from .._data.inputs import is_streamed, matching_data, training_data
+from .._data.options import DataOptions, Roles
 from .._data.schema import is_frame
-from .._data.streams.sources import Stream
+from .._data.table import n_columns
+from .._runtime.messages import InputError
+from .._runtime.modes import in_usual_modes
+from .._runtime.pytrees import is_traced
 from .._solvers.descent import GradientDescent
-from .._solvers.problem import Goal
+from .._solvers.descent.records import continued
 from .._solvers.solver import Run, Solver
-from .inputs import (
-    Data,
-    check_outputs,
-    matching_data,
-    n_columns,
-)
-from .jobs import data_to_fit, goal_of, job_of
 from .model import Model
-from .prediction import default_roles, offset_for
+from .new_rows import default_roles, offset_for
 from .reporting import report
-from .running import fit_data
-from .streams.data import Matcher, watched_data
-from .streams.surveys import Roles
+from .task import Request, Task
 
 
 class _Default:
@@ -36,13 +34,6 @@ class _Default:
 
 
 _DEFAULT: Any = _Default()
-_USUAL: dict[str, Any] = {
-    "loss": SQUARED,
-    "penalty": None,
-    "scaling": "standard",
-    "intercept": True,
-    "missing": "raise",
-}
 
 
 @in_usual_modes
@@ -91,66 +82,91 @@ def fit(
     >>> model.coef.tolist(), float(model.intercept)
     ([2.0], 1.0)
     """
-    stepwise = validation is not None or resume is not None
     run = _run_of(key, resume)
-    usual = _USUAL if resume is None else _settings_of(resume)
-    given: Any = loss, penalty, scaling, intercept, missing
-    loss, penalty, scaling, intercept, missing = (
-        usual[name] if value is _DEFAULT else value
-        for name, value in zip(_USUAL, given, strict=True)
-    )
-    loss, coding = as_loss(loss), {}
+    given: dict[str, Any] = {
+        "loss": loss,
+        "penalty": penalty,
+        "scaling": scaling,
+        "intercept": intercept,
+        "missing": missing,
+    }
+    settings = _usual(resume) | {
+        name: value for name, value in given.items() if value is not _DEFAULT
+    }
+    options = DataOptions(Roles(y, weights, offset), features, categorical, settings.pop("missing"))
+    settings |= {
+        "loss": as_loss(settings["loss"]),
+        "solver": _solver_of(solver, validation, resume),
+    }
+    request = Request(**settings)
+    purpose = request.purpose
     if resume is not None:
-        offset = offset_for(resume, X, offset)
-        if (
-            resume.schema is not None
-            and all(c.baseline for c in resume.schema.columns if c.levels)
-            and penalty is None
-        ):
-            coding = {"baselines": "all"}
-        if resume.schema is not None and (
-            is_frame(X) or (isinstance(X, Stream) and resume.schema.target is not None)
-        ):
-            named, columns = default_roles(resume), resume.schema.columns
-            y, weights = named.y if y is None else y, named.weights if weights is None else weights
-            features = [c.name for c in columns] if features is None else features
-            categorical = (
-                [c.name for c in columns if c.levels] if categorical is None else categorical
-            )
-    if solver is None and stepwise:
-        solver = GradientDescent() if resume is None else resume.solver
-    data = data_to_fit(
-        X,
-        y,
-        loss,
-        solver,
-        penalty,
-        scaling,
-        intercept,
-        weights=weights,
-        offset=offset,
-        features=features,
-        categorical=categorical,
-        missing=missing,
-        **coding,
-    )
-    goal = goal_of(data, loss, penalty, scaling, intercept)
-    job = job_of(data, goal, solver, run, stepwise=stepwise)
-    job.solver.check(goal, data.table.n_rows, run, validation is not None)
-    held_out = None if validation is None else _validation_data(data, goal, missing, *validation)
-    model = fit_data(data, job, held_out)
+        options, purpose = _inherited(resume, X, options, purpose)
+    data = training_data(X, options, purpose)
+    held_out = None if validation is None else _validation_data(data, request, options, *validation)
+    task = Task.of(data, request, run, held_out.outline if held_out else None)
+    with task.placement.scope():
+        model = task.fit(held_out)
+        if resume is not None:
+            info = continued(resume.info, model.info, model.solver.record_every)  # type: ignore[attr-defined]
+            model = replace(model, info=task.placement.results(info))
     if not is_traced(model.info.status):
         report(model, data)
     return model
 
 
-def _settings_of(model: Model) -> dict[str, Any]:
-    """The options that it was fitted with. If it kept all rows, "drop" keeps them again."""
-    made, schema = model.provenance, model.schema
+def _usual(resume: Model | None) -> dict[str, Any]:
+    """The defaults, or else the options of the model to resume."""
+    if resume is None:
+        return {"loss": SQUARED, "missing": "raise"}
+    made, schema = resume.provenance, resume.schema
+    # If it kept all rows, "drop" keeps them again.
     missing = "raise" if schema is None else "impute" if schema.impute else "drop"
-    return dict(
-        zip(_USUAL, (model.loss, model.penalty, made.scaling, made.intercept, missing), strict=True)
+    return {
+        "loss": resume.loss,
+        "penalty": resume.penalty,
+        "scaling": made.scaling,
+        "intercept": made.intercept,
+        "missing": missing,
+    }
+
+
+def _inherited(
+    resume: Model, X: Any, options: DataOptions, purpose: Purpose
+) -> tuple[DataOptions, Purpose]:
+    """With the columns of the model to resume, and its way of coding them."""
+    schema, roles = (
+        resume.schema,
+        options.roles._replace(offset=offset_for(resume, X, options.roles.offset)),
     )
+    if schema is None:
+        return options.with_roles(roles), purpose
+    if purpose.baselines == "later" and all(term.has_baseline for term in schema.categories):
+        purpose = purpose._replace(baselines="all")
+    if not is_frame(X) and not (is_streamed(X) and schema.target is not None):
+        return options.with_roles(roles), purpose
+    features, categorical = (
+        [c.name for c in schema.columns],
+        [c.name for c in schema.columns if c.levels],
+    )
+    return DataOptions(
+        roles.otherwise(default_roles(resume)),
+        features if options.features is None else options.features,
+        categorical if options.categorical is None else options.categorical,
+        options.missing,
+    ), purpose
+
+
+def _solver_of(solver: Any, validation: Any, resume: Model | None) -> Any:
+    if validation is None and resume is None:
+        return solver
+    if isinstance(solver, Solver) and not solver.stepwise:
+        raise InputError(
+            "{name} goes straight to the optimum, so it takes no `validation` or `resume`; pass "
+            "`GradientDescent(...)` as the solver, or use `score` on the held-out rows.",
+            name=type(solver).__name__,
+        )
+    return solver or (GradientDescent() if resume is None else resume.solver)
 
 
 def _run_of(key: Any, resume: Model | None) -> Run:
@@ -159,45 +175,38 @@ def _run_of(key: Any, resume: Model | None) -> Run:
     if not isinstance(resume, Model):
         raise TypeError(f"resume must be a fitted Model, not {type(resume).__name__}.")
     if resume.state is None:
-        raise ValueError(
-            f"The model to resume was fitted by {type(resume.solver).__name__}, which leaves no "
-            f"state to go on from; drop `resume`, or pass a fit by GradientDescent."
+        raise InputError(
+            "The model to resume was fitted by {kind}, which leaves no state to go on from; drop "
+            "`resume`, or pass a fit by GradientDescent.",
+            kind=type(resume.solver).__name__,
+        )
+    if resume.center.ndim > 1:
+        raise InputError(
+            "`resume` holds many fits; use jax.vmap over it, or pick one, as in models[0]."
         )
     return Run(resume.key if key is None else key_words(key), resume.state)
 
 
 def _validation_data(
-    data: Data, goal: Goal, missing: str, X: Any, y: Any = None, offset: Any = None
-) -> Data:
-    if offset is None and data.table.offset is not None:
-        offset = data.schema and data.schema.offset
+    data: Dataset, request: Request, options: DataOptions, X: Any, y: Any = None, offset: Any = None
+) -> Dataset:
+    coding = data.coding
+    if offset is None and data.outline.offset is not None:
+        offset = coding.schema and coding.schema.offset
         if offset is None:
-            raise ValueError("A fit with an offset needs validation=(X, y, offset).")
-    missing = "raise" if missing == "raise" else "drop"
-    n_outputs = goal.loss.n_outputs(n_columns(data.table.y))
-    if isinstance(X, Stream):
-        roles = Roles(y, None, offset)
-        matcher = Matcher(
-            data.schema, data.classes, data.n_features, roles, missing, targets=data.table.targets
-        )
-        return watched_data(matcher, X, goal.loss, n_outputs)
-    if y is None:
+            raise InputError("A fit with an offset needs `validation=(X, y, offset)`.")
+    if y is None and not is_streamed(X):
         raise TypeError("validation must be (X, y), or (X, y, offset).")
-    rows = matching_data(
-        data.schema,
-        data.classes,
-        data.n_features,
-        X,
-        y,
-        offset=offset,
-        missing=missing,
-        targets=data.table.targets,
+    own = DataOptions(
+        Roles(y, None, offset), missing="raise" if options.missing == "raise" else "drop"
     )
-    check_outputs(rows.table, goal.loss, n_outputs)
-    if rows.table.n_rows == 0:
-        raise ValueError("validation has no rows.")
-    if not is_traced(vars(rows.table)) and (
-        fault := find_fault(rows.table, rows.schema, goal.loss)
-    ):
-        raise ValueError(f"In validation, {fault}")
-    return rows
+    loss = request.loss.with_classes(coding.classes and len(coding.classes))  # type: ignore[arg-type]
+    held_out = matching_data(X, own, coding)
+    held_out.require_passes()
+    held_out = held_out.measured(loss, loss.n_outputs(n_columns(data.outline.y)), False)
+    table = held_out.outline
+    if table.n_rows == 0:
+        raise InputError("`validation` has no rows.")
+    if not is_traced(vars(table)) and (fault := find_fault(table, coding.schema, loss)):
+        raise InputError("In validation, {fault}", fault=fault.message, option="validation")
+    return held_out

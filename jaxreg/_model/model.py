@@ -2,19 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jaxlib
+import numpy as np
 
-from .._core.losses import Loss
+from .._core.loss import Loss
 from .._core.penalties import Penalty
-from .._core.pytrees import pytree, static
+from .._core.status import Status
+from .._data.coding import Coding
 from .._data.schema import Label, Schema
+from .._runtime.pytrees import is_traced, pytree, static
 from .._solvers.solver import Solver
 from .._solvers.training import Fitted
 from .._version import __version__
-from .display import describe
+from .display import aligned, is_numeric, spelt
+
+_TERMS_SHOWN = 12
+_OUTPUTS_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,8 @@ class Model(Fitted):
     """A fitted linear model: an immutable pytree, which holds no training rows.
 
     `coef` and `intercept` are in original units, with shapes `(p,)` and `()`, or `(p, k)` and
-    `(k,)` for k targets or classes. `info` tells how the fit went.
+    `(k,)` for k targets or classes. `info` tells how the fit went. A model from `jax.vmap` holds
+    many fits, of which `models[i]` is one.
     """
 
     loss: Loss
@@ -66,5 +73,83 @@ class Model(Fitted):
             return self.schema.feature_names
         return tuple(f"x{column}" for column in range(self.center.shape[-1]))
 
+    @property
+    def coding(self) -> Coding:
+        """How new rows become the numbers that the model takes."""
+        return Coding(self.schema, self.center.shape[-1], self.classes, self.targets)
+
+    def __len__(self) -> int:
+        if np.ndim(self.center) < 2:
+            raise TypeError(
+                "This model is one fit. Only the many fits of a jax.vmap can be counted or picked."
+            )
+        return len(self.center)
+
+    def __getitem__(self, index: Any) -> Self:
+        """One fit of a `jax.vmap`, or some of them, as from a NumPy array of fits."""
+        if len(self) and not is_traced(index):  # JAX would take the nearest, for one out of range.
+            np.empty(self.center.shape[:-1], bool)[index]
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __bool__(self) -> bool:
+        return True
+
     def __repr__(self) -> str:
-        return describe(self)
+        return _described(self)
+
+
+def term_names(model: Model) -> list[str]:
+    """The intercept, if there is one, under a name that no feature has, and then the features."""
+    intercept = "intercept"
+    while intercept in model.feature_names:
+        intercept = f"({intercept})"
+    return [intercept] * model.provenance.intercept + list(model.feature_names)
+
+
+def term_values(model: Model) -> np.ndarray:
+    """A row for each of `term_names`, and a column for each of `output_names`."""
+    coef = np.asarray(model.coef).reshape(len(model.center), np.size(model.intercept))
+    return np.vstack([np.ravel(model.intercept), coef]) if model.provenance.intercept else coef
+
+
+def output_names(model: Model) -> list[Any]:
+    """A label for each column of `coef`: the classes or the targets."""
+    count = model.coef.shape[1] if model.coef.ndim == 2 else 1
+    target = model.targets
+    if model.loss.coupled and model.classes is not None:
+        return list(model.classes)
+    if model.coef.ndim == 1:
+        return ["y" if target is None else target]
+    return list(target) if isinstance(target, tuple) else [f"y{i}" for i in range(count)]
+
+
+def _described(model: Model) -> str:
+    """What was fitted, how it went and the first coefficients. Traced and batched models, and
+    those whose leaves `jax.tree.map` has replaced, show only what can be known of them."""
+    head = f"Model: {spelt(model.loss)}"
+    head += "" if model.penalty is None else f" + {spelt(model.penalty)}"
+    head += f" by {type(model.solver).__name__}"
+    info = model.info
+    numbers = (model.coef, model.intercept, model.center, info.n_rows, info.status)
+    if is_traced(numbers):
+        return f"{head}, traced, with coef of shape {np.shape(model.coef)}"
+    if not all(map(is_numeric, numbers)) or not np.ndim(model.coef) or not np.ndim(model.center):
+        return head
+    if model.center.ndim > 1:
+        flagged = np.count_nonzero(np.asarray(info.status))
+        fits = " × ".join(map(str, model.center.shape[:-1]))
+        return f"{head}, {fits} fits ({flagged} not OK), with coef of shape {model.coef.shape}"
+    head += f", {int(info.n_rows):,} rows, status {Status(int(info.status)).name}"
+    return "\n".join([head, *_coefficient_lines(model)])
+
+
+def _coefficient_lines(model: Model) -> list[str]:
+    names, outputs = term_names(model), output_names(model)
+    values = term_values(model)
+    rows = [["", *outputs[:_OUTPUTS_SHOWN]]] if model.coef.ndim == 2 else []
+    for name, row in zip(names[:_TERMS_SHOWN], values, strict=False):
+        rows.append([name, *(f"{value:.6g}" for value in row[:_OUTPUTS_SHOWN])])
+    lines = aligned(rows)
+    for hidden, what in (names[_TERMS_SHOWN:], "features"), (outputs[_OUTPUTS_SHOWN:], "columns"):
+        lines += [f"and {len(hidden):,} more {what} in .coef"] if hidden else []
+    return [f"  {line}" for line in lines]

@@ -1,38 +1,25 @@
 """Applying a model to new rows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import singledispatch
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.block import Block, Params
-from .._core.design import centred
-from .._core.entry import in_usual_modes
-from .._core.losses import Loss, Multinomial
-from .._core.pytrees import cast, is_traced, pytree
-from .._core.rows import Rows
-from .._data.faults import find_fault
-from .._data.narrowing import (
-    centred_features,
-    feature_origin,
-    weight_unit,
-    with_weights_over,
-    would_narrow,
-)
-from .._data.placement import Placement, place
+from .._core.block import Block
+from .._core.loss import Loss
+from .._data.dataset import InMemory
+from .._data.options import DataOptions, Roles, check_choice
+from .._data.placement import Placement
 from .._data.schema import is_frame
-from .._data.streams.reading import Reading
-from .._data.streams.sources import Stream
-from .inputs import Data, check_outputs, matching_data
+from .._data.table import Table
+from .._runtime.messages import InputError
+from .._runtime.modes import in_usual_modes
+from .._runtime.pytrees import cast
 from .model import Model
-from .streams.data import codes_of, columns_in_use
-from .streams.surveys import Roles
-
-T = TypeVar("T")
+from .new_rows import NewRows, Predictor, data_for, require_one_model
 
 
 @singledispatch
@@ -58,156 +45,37 @@ def predict(
         output: "mean" is the expected y, so probabilities for a classifier: of `classes[1]` for
             `Logistic`. "linear" comes before the link, and "label" is the likeliest class.
     """
-    if output not in KERNELS:
-        raise ValueError(f"output must be 'mean', 'linear' or 'label', not {output!r}.")
-    if output == "label" and not model.loss.classifies:
-        raise ValueError("output='label' needs a model fitted with Logistic() or Multinomial().")
-    if isinstance(X, Stream):
-        return _predict_stream(model, X, offset=offset, unseen=unseen, output=output)
+    require_one_model(model)
+    check_output(output, model.loss)
     X = np.asarray(X) if isinstance(X, int | float) else X
     one_row = getattr(X, "ndim", None) == 0 or is_one_row(model, X)
-    new = new_rows(model, as_one_row(X) if one_row else X, offset=offset, unseen=unseen)
-    with new.placement.scope():
-        values = new.map(KERNELS[output])
-        if new.placement.kind != "traced" and not _all_finite(values):
-            new.raise_fault()
-        if model.coef.ndim == 1 or (output == "label" and isinstance(model.loss, Multinomial)):
-            values = values[:, 0]
-        values = values[0] if one_row else values
-        if output == "label":
-            return labels_of(model.classes, values, new.placement)
-        return values if new.placement.kind == "numpy" else new.placement.results(values)
+    options = DataOptions(Roles(offset=offset), unseen=unseen)
+    data = data_for(model, as_one_row(X) if one_row else X, options, has_y=False)
+
+    def predicted(table: Table) -> Any:
+        new = NewRows.of(model, InMemory(table, data.coding))
+        placement = new.placement
+        with placement.scope():
+            values = new.map(KERNELS[output])
+            if placement.kind != "traced" and not _all_finite(values):
+                new.raise_fault()
+            if model.coef.ndim == 1 or (output == "label" and model.loss.coupled):
+                values = values[:, 0]
+            values = values[0] if one_row else values
+            if output == "label":
+                return labels_of(model.classes, values, placement)
+            return values if placement.kind == "numpy" else placement.results(values)
+
+    parts = list(data.each(predicted)) or [predicted(data.outline)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _predict_stream(model: Model, stream: Stream, *, offset: Any, **options: Any) -> np.ndarray:
-    require_one_model(model)
-    Roles(offset=offset).check(stream.source)
-    columns = columns_in_use(model.schema, offset := offset_for(model, stream, offset))
-    reading = Reading(stream.source, columns, codes_of(model.schema), every_row=True)
-    parts = list(reading.each(lambda chunk: predict(model, chunk.X, offset=offset, **options)))
-    if parts:
-        return np.concatenate(parts)
-    return np.zeros((0, *(() if options["output"] == "label" else model.coef.shape[1:])))
-
-
-def default_roles(model: Model) -> Roles:
-    """The columns that were y, the weights and the offset in training."""
-    if (schema := model.schema) is None:
-        return Roles()
-    several = model.coef.ndim == 2 and isinstance(schema.target, tuple)
-    return Roles(list(schema.target) if several else schema.target, schema.weights, schema.offset)  # type: ignore[arg-type]
-
-
-def offset_for(model: Model, X: Any, offset: Any) -> Any:
-    """The offset of new rows: the one given, or else the column that the fit named."""
-    if offset is not None or not model.provenance.has_offset:
-        return offset
-    if (name := default_roles(model).offset) is not None and (is_frame(X) or isinstance(X, Stream)):
-        return name
-    raise ValueError(
-        "The model was fitted with an offset, which these rows lack. Pass offset= for them, or "
-        "offset=0 to leave it out, which after a log link gives rates."
-    )
-
-
-def target_for(model: Model, X: Any, y: Any) -> Any:
-    """The target of new rows: the one given, or else the column that the fit named."""
-    y = default_roles(model).y if y is None and is_frame(X) else y
-    if y is None:
-        raise (ValueError if model.schema and is_frame(X) else TypeError)(
-            "y is missing; pass the target's values, or the name of its column in X. A model looks "
-            "up only a column that the fit was given by name."
+def check_output(output: str, loss: Loss) -> None:
+    check_choice("output", output, tuple(KERNELS))
+    if output == "label" and not loss.classifies:
+        raise InputError(
+            "`output='label'` needs a model fitted with `Logistic()` or `Multinomial()`."
         )
-    return y
-
-
-def require_one_model(model: Model) -> None:
-    if not isinstance(model, Model):
-        raise TypeError(f"The first argument must be a fitted Model, not {type(model).__name__}.")
-    if model.center.ndim != 1:
-        raise ValueError("This model holds many fits; use jax.vmap over it, or pick one of them.")
-
-
-@pytree
-class Predictor:
-    """All of a model that prediction needs. One array, as each argument of a kernel costs time."""
-
-    numbers: jax.Array
-    """The centre beside the coefficients, above one row with the level."""
-    loss: Loss
-
-    @classmethod
-    def of(cls, center: Any, coef: Any, level: Any, loss: Loss) -> Self:
-        """From a model's numbers, which may be those of many, stacked."""
-        xp: Any = _arrays(coef)
-        center = xp.asarray(center)[..., None]
-        level = xp.asarray(level).reshape(*center.shape[:-2], 1, -1)
-        coef = xp.asarray(coef).reshape(*center.shape[:-1], level.shape[-1])
-        rows = [xp.concatenate(pair, axis=-1) for pair in ((center, coef), (level[..., :1], level))]
-        return cls(xp.concatenate(rows, axis=-2), loss)
-
-    def linear(self, block: Block) -> jax.Array:
-        numbers = self.numbers.astype(block.y.dtype)
-        center, params = numbers[:-1, 0], Params(numbers[:-1, 1:], numbers[-1, 1:])
-        return replace(block, X=centred(block.X, center)).linear(params)
-
-
-@dataclass(frozen=True)
-class NewRows:
-    """Rows in a model's terms, ready for kernels. Use them inside `placement.scope()`."""
-
-    data: Data
-    placement: Placement
-    rows: Rows
-    predictor: Predictor
-    weight_unit: Any = None
-    """What the weights of `rows` were divided by, if anything."""
-
-    def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
-        """`kernel(block, predictor, *args)` for each row."""
-        if self.rows.n_rows == 0:
-            empty = jax.eval_shape(kernel, self.rows.whole(), self.predictor, *args)
-            return np.zeros(empty.shape, empty.dtype)
-        return self.rows.map(kernel, self.predictor, *args)
-
-    def raise_fault(self) -> None:
-        """Name the bad value, if there is one: a result can also overflow by itself."""
-        loss = None if self.data.table.y is None else self.predictor.loss
-        if fault := find_fault(self.data.table, self.data.schema, loss):
-            raise fault
-
-
-def new_rows(model: Model, X: Any, y: Any = None, *, offset: Any = None, **options: Any) -> NewRows:
-    """Match rows to a model. The options are those of `matching_data`."""
-    require_one_model(model)
-    schema, p = model.schema, len(model.center)
-    offset = offset_for(model, X, offset)
-    data = matching_data(
-        schema, model.classes, p, X, y, offset=offset, targets=model.targets, **options
-    )
-    table, center, coef = data.table, model.center, model.coef
-    check_outputs(table, model.loss, coef.shape[1] if coef.ndim == 2 else 1)
-    placement = place(table, coef, also=(coef.dtype,))
-    if table.n_rows and any(would_narrow(piece, placement.dtype) for piece in table.numbers):
-        origin = feature_origin(table, schema, placement.dtype)
-        table, center = (
-            centred_features(table, schema, origin),
-            _arrays(coef).asarray(center) - origin,
-        )
-    unit = weight_unit(table.weights, placement.dtype)
-    rows = placement.rows(with_weights_over(table, unit), schema)
-    return NewRows(
-        data, placement, rows, predictor_of(model, center, needs_loss=y is not None), unit
-    )
-
-
-def predictor_of(model: Model, center: Any, needs_loss: bool = True) -> Predictor:
-    loss = model.loss.refreshed() if needs_loss else model.loss
-    return Predictor.of(center, model.coef, model.level, loss)
-
-
-def _arrays(coef: Any) -> Any:
-    return jnp if is_traced(coef) else np
 
 
 def _linear(block: Block, predictor: Predictor) -> jax.Array:
@@ -222,15 +90,10 @@ def _mean(block: Block, predictor: Predictor) -> jax.Array:
     return jnp.where(jnp.isfinite(own), mean, jnp.nan)
 
 
-def class_numbers(linear: jax.Array, loss: Loss) -> jax.Array:
-    many = isinstance(loss, Multinomial)
-    return (linear.argmax(axis=1, keepdims=True) if many else linear > 0).astype(linear.dtype)
-
-
 def _label(block: Block, predictor: Predictor) -> jax.Array:
     linear = predictor.linear(block)
     finite = jnp.isfinite(linear).all(axis=1, keepdims=True)
-    return jnp.where(finite, class_numbers(linear, predictor.loss), jnp.nan)
+    return jnp.where(finite, predictor.loss.label(linear), jnp.nan)
 
 
 KERNELS = {"mean": _mean, "linear": _linear, "label": _label}

@@ -2,52 +2,41 @@
 
 import numpy as np
 
-from .._core.messages import listing, warn
-from .._core.status import Status
-from .inputs import Data
+from .._core.status import FAILED, Status
+from .._data.dataset import Dataset
+from .._runtime.messages import (
+    ConvergenceWarning,
+    DivergenceError,
+    Message,
+    RankWarning,
+    listing,
+    warn,
+)
 from .model import Model
 from .separation import separating_features
 
 
-class ConvergenceWarning(UserWarning):
-    """The solver stopped before it reached the optimum."""
-
-
-class RankWarning(UserWarning):
-    """Some columns are constant or depend on others, so their coefficients are a convention."""
-
-
-class DivergenceError(ArithmeticError):
-    """The coefficients grew without bound. `model` has NaN for them, and keeps the history."""
-
-    def __init__(self, message: str, model: Model | None = None) -> None:
-        super().__init__(message)
-        self.model = model
-
-
-def report(model: Model, data: Data) -> None:
+def report(model: Model, data: Dataset) -> None:
     """Raise or warn as the status of an eager fit to this data demands."""
     status = int(model.info.status)
     if not status:
         return
-    if status & Status.SEPARATED:
-        raise DivergenceError(_separation(model, data), model)
-    if status & Status.DIVERGED:
-        remedy = "Lower the learning rate, or leave it out so that one is chosen"
-        remedy = remedy if model.solver.stepwise else "Check that the loss has a minimum"
-        scale = "" if model.provenance.scaling else ', and consider scaling="standard"'
-        steps = int(model.info.steps)
-        message = f"The fit diverged within {steps} steps. {remedy}{scale}.{_offset_hint(model)}"
-        raise DivergenceError(message, model)
+    if status & FAILED:
+        error = DivergenceError(
+            _separation(model, data) if status & Status.SEPARATED else _divergence(model)
+        )
+        error.model = model
+        raise error
     if status & Status.RANK_DEFICIENT:
         aliased, rank = np.flatnonzero(model.info.aliased), int(model.info.rank)
         warn(
             RankWarning(
-                f"The design has {f'rank {rank}' if rank >= 0 else 'lost rank'} with "
-                f"{int(model.info.n_rows)} rows: "
-                f"{listing(model.feature_names[column] for column in aliased)} are constant or "
-                f"depend on each other. A constant column gets coefficient 0, and dependent ones "
-                f"the answer of least norm. Remove a column, or add a Ridge penalty."
+                "The design has {rank} with {n_rows} rows: {shown} are constant or depend on each "
+                "other. A constant column gets coefficient 0, and dependent ones the answer of "
+                "least norm. Remove a column, or add a Ridge penalty.",
+                rank=f"rank {rank}" if rank >= 0 else "lost rank",
+                n_rows=int(model.info.n_rows),
+                shown=listing(model.feature_names[column] for column in aliased),
             )
         )
     if status & Status.NOT_CONVERGED:
@@ -59,33 +48,48 @@ def report(model: Model, data: Data) -> None:
             )
         warn(
             ConvergenceWarning(
-                f"{type(model.solver).__name__} had not converged after {int(model.info.steps)} "
-                f"steps, so the coefficients may be far from the optimum. {remedy}"
-                f"{_offset_hint(model)}"
+                "{kind} had not converged after {steps} steps, so the coefficients may be far "
+                "from the optimum. {remedy}{model}",
+                kind=type(model.solver).__name__,
+                steps=int(model.info.steps),
+                remedy=remedy,
+                model=_offset_hint(model),
             )
         )
 
 
-def _separation(model: Model, data: Data) -> str:
-    if culprits := separating_features(model, data.tables()):
+def _divergence(model: Model) -> Message:
+    remedy = "Lower the learning rate, or leave it out so that one is chosen"
+    remedy = remedy if model.solver.stepwise else "Check that the loss has a minimum"
+    remedy += "" if model.provenance.scaling else ', and consider `scaling="standard"`'
+    return Message(
+        "The fit diverged within {steps} steps. " + f"{remedy}.{_offset_hint(model)}",
+        steps=int(model.info.steps),
+    )
+
+
+def _separation(model: Model, data: Dataset) -> Message:
+    if culprits := separating_features(model, data):
         cause, culprit = f"y is predicted exactly by {listing(culprits)}", "that column or level"
     else:
         names = (model.feature_names[j] for j in np.flatnonzero(model.info.aliased))
         cause = f"y is predicted exactly by {listing(names) or 'the features'} together"
         culprit = "one of them"
-    remedy = "Add a penalty such as Ridge(0.01)"
+    remedy = "Add a penalty such as `Ridge(0.01)`"
     if model.penalty is not None:
         remedy = (
             "The penalty does not hold them all: make its alpha and factors above 0, see that y "
             "has every class"
         )
-    return (
-        f"Perfect separation: in some or all rows, {cause}, so the coefficients have no finite "
-        f"optimum. {remedy}, or remove {culprit}.{_offset_hint(model)}"
+    return Message(
+        "Perfect separation: in some or all rows, {cause}, so the coefficients have no finite "
+        + f"optimum. {remedy}, or remove {culprit}.{_offset_hint(model)}",
+        cause=cause,
+        column=culprits[0] if culprits else None,
     )
 
 
 def _offset_hint(model: Model) -> str:
-    if not model.provenance.has_offset or model.loss.degree is not None:
+    if not model.provenance.has_offset or model.loss.homogeneity is not None:
         return ""
     return " The offset is added before the link, so that of an exposure must be its logarithm."

@@ -1,59 +1,78 @@
 """Naming the column or level that gives y away, once a solver has found that something does."""
 
-from collections.abc import Iterable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from .._core.entry import eagerly
+from .._core.block import Block
+from .._core.loss import Loss
+from .._data.dataset import Dataset
+from .._data.host.rows import HostRows
+from .._data.schema import Schema
 from .._data.table import Table, on_host
-from .inputs import numbered_schema
+from .._runtime.modes import eagerly
 from .model import Model
 
 
-def separating_features(model: Model, tables: Iterable[Table]) -> list[str]:
-    """Descriptions of the unpenalised levels and columns that separate some rows by themselves."""
-    schema = model.schema or numbered_schema(len(model.center))
-    # For each level, and for each end of a number's range: the rows that stand in the way of
-    # raising or lowering each output there.
-    blocked: list[Any] = [0 if column.levels else -np.inf for column in schema.columns]
-    for table in map(on_host, tables):
-        blocking = _blocking(model, table)
-        codes, numbers = iter(table.codes), (x for piece in table.numbers for x in piece.T)
-        for i, column in enumerate(schema.columns):
-            if column.levels:
-                levels = next(codes)
-                counts = [np.bincount(levels, rows, len(column.levels)) for rows in blocking]
-                blocked[i] = blocked[i] + np.array(counts)
-            else:
-                x = next(numbers).astype(float)
-                ends = [[side[rows].max(initial=-np.inf) for rows in blocking] for side in (x, -x)]
-                blocked[i] = np.maximum(blocked[i], ends)
+def separating_features(model: Model, data: Dataset) -> list[str]:
+    """The unpenalised levels and columns that separate some rows by themselves."""
+    schema, p = model.coding.named, len(model.center)
+    if not all(getattr(piece, "is_fully_addressable", True) for piece in data.outline.numbers):
+        return []
 
-    free, found = _unpenalised(model), []
-    for column, own, facts in zip(
-        schema.columns, schema.slices, map(np.asarray, blocked), strict=True
-    ):
-        if not free[own].all():
+    def combine(a: list[Any], b: list[Any]) -> list[Any]:
+        return list(map(np.maximum, a, b))
+
+    blocked = data.total(lambda table: _blocked(model, schema, on_host(table)), combine) or []
+    free = np.ones(p, bool) if model.penalty is None else model.penalty.strengths(p) == 0
+    found: list[str] = []
+    for column, term, facts in zip(schema.columns, schema.terms, blocked, strict=True):
+        if not free[term.place].all():
             continue
-        if column.levels:
-            names = np.array(column.level_names)[(facts[:-1] == 0).any(axis=0) & (facts[-1] > 0)]
-            found += names.tolist()
+        if term.n_levels:
+            found += np.array(column.level_names)[~facts[:-1].all(axis=0) & facts[-1]].tolist()
         elif _has_threshold(*facts):
-            found.append(str(column.name))
+            found.append(term.name)
     return found
 
 
-def _blocking(model: Model, table: Table) -> np.ndarray:
-    """Which rows would lose by raising each output, then by lowering each; last, all that count."""
-    k, y = model.level.size, np.asarray(table.y, float).reshape(table.n_rows, -1)
-    counts = np.ones(len(y), bool) if table.weights is None else table.weights > 0
+def _blocked(model: Model, schema: Schema, table: Table) -> list[np.ndarray]:
+    """For each level, whether it has a row of each kind of `_blocking`, and for each numeric
+    column, the ends of its range among those rows."""
     with eagerly(np.float64):
-        margins = [
-            np.asarray(model.loss.margin(np.tile(change, (len(y), 1)), y))  # type: ignore[arg-type]
-            for change in np.vstack([np.eye(k), -np.eye(k)])
-        ]
-    return np.array([*((margin < 0).any(axis=1) for margin in margins), counts]) & counts
+        rows = HostRows(
+            Table(table.n_rows, (np.empty((table.n_rows, 0)),), (), table.y, table.weights),
+            np.float64,
+        )
+        blocking = rows.map(_blocking, model.loss.refreshed(), np.eye(model.at_center.size)).T
+    codes, numbers = iter(table.codes), (x for piece in table.numbers for x in piece.T)
+
+    def of_levels(own: np.ndarray, count: int) -> Any:
+        return [np.bincount(own, rows, count) > 0 for rows in blocking]
+
+    def of_numbers(x: np.ndarray) -> Any:
+        return [[side[rows].max(initial=-np.inf) for rows in blocking] for side in (x, -x)]
+
+    return [
+        np.array(
+            of_levels(next(codes), t.n_levels)
+            if t.n_levels
+            else of_numbers(next(numbers).astype(float))
+        )
+        for t in schema.terms
+    ]
+
+
+def _blocking(block: Block, loss: Loss, changes: jax.Array) -> jax.Array:
+    """Which rows would lose by raising each output, then by lowering each; last, all that count."""
+
+    def loses(change: jax.Array) -> jax.Array:
+        return (loss.margin(jnp.tile(change, (len(block.y), 1)), block.y) < 0).any(axis=1)
+
+    counts = block.weights > 0
+    return (jnp.vstack([jax.vmap(loses)(jnp.vstack([changes, -changes])), counts]) & counts).T
 
 
 def _has_threshold(highest: np.ndarray, negated_lowest: np.ndarray) -> bool:
@@ -63,11 +82,3 @@ def _has_threshold(highest: np.ndarray, negated_lowest: np.ndarray) -> bool:
     )
     varies = highest[-1] > -negated_lowest[-1]
     return bool(varies and ((top_up <= low_down) | (top_down <= low_up)).any())
-
-
-def _unpenalised(model: Model) -> np.ndarray:
-    penalty, p = model.penalty, len(model.center)
-    if penalty is None:
-        return np.ones(p, bool)
-    factors = 1 if penalty.factors is None else np.asarray(penalty.factors)
-    return np.broadcast_to(np.asarray(penalty.alpha) * factors == 0, p)

@@ -9,14 +9,17 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import block_diag
 
-from .._core.block import Block, Params
-from .._core.entry import in_usual_modes
+from .._core.block import Block
+from .._core.design import Design, with_ones
+from .._core.hessian import Coupled, Grams, hessian
 from .._core.linalg import dot, epsilon, ratio, root
-from .._core.losses import Quantile
-from .._core.rows import Rows, rows_of
-from .problem import Line, Problem, gradient_share, loss_share
+from .._core.rows import Rows
+from .._core.step import linear_prediction
+from .._runtime.modes import in_usual_modes
+from .mean_loss import slope_share
+from .problem import Coefficients, Problem
 from .solver import Solution
 
 _MOST_PARAMETERS = 10_000
@@ -27,12 +30,14 @@ def at_optimum(solution: Solution, problem: Problem, rows: Rows) -> Solution:
     # Standardizing is only a choice of coordinates, which may as well stay fixed.
     fixed = lax.stop_gradient(problem.standardized())
     problem = replace(problem, scaler=fixed.scaler, y_scaler=fixed.y_scaler)
-    line, loss = _optimum((solution.line, solution.loss), problem, rows)
-    return replace(solution, line=line, loss=loss)
+    coefs, loss = _optimum((solution.coefs, solution.loss), problem, rows)
+    return replace(solution, coefs=coefs, loss=loss)
 
 
 @jax.custom_jvp
-def _optimum(found: tuple[Line, jax.Array], problem: Problem, rows: Rows) -> tuple[Line, jax.Array]:
+def _optimum(
+    found: tuple[Coefficients, jax.Array], problem: Problem, rows: Rows
+) -> tuple[Coefficients, jax.Array]:
     return found
 
 
@@ -40,42 +45,37 @@ def _optimum(found: tuple[Line, jax.Array], problem: Problem, rows: Rows) -> tup
 @in_usual_modes
 def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
     _, problem, rows = primals
-    line, loss = _optimum(*primals)  # Not the bare solution, so that second derivatives hold too.
-    params = problem.params(line)
-    flat, unflatten = ravel_pytree(params)
+    coefs, loss = _optimum(*primals)  # Not the bare solution, so that second derivatives hold too.
+    theta = problem.theta(coefs)
+    flat = theta.T.ravel()
     _require_gradient(problem, len(flat))
-    *_, lower, upper = problem.penalty.terms(line.coef)
-    at_lower, at_upper = _touches(line.coef, lower), _touches(line.coef, upper)
-    at_zero = (line.coef == 0) & (problem.terms.l1 > 0)
+    *_, lower, upper = problem.penalty.terms(coefs.coef)
+    at_lower, at_upper = _touches(coefs.coef, lower), _touches(coefs.coef, upper)
+    at_zero = (coefs.coef == 0) & (problem.terms.l1 > 0)
     moves = problem.usable[:, None] & ~(at_lower | at_upper | at_zero)
-    free = ravel_pytree(Params(moves, jnp.full(line.level.shape, problem.goal.intercept)))[0]
+    free = with_ones(moves.T, problem.spec.intercept).ravel()
 
-    def placed(flat: jax.Array, problem: Problem) -> Params:
-        """Coefficients that rest on a bound move with it."""
-        coef, intercept = unflatten(flat)
-        terms = problem.terms
-        coef = jnp.where(at_lower, terms.lower, jnp.where(at_upper, terms.upper, coef))
-        return Params(coef, intercept)
+    def placed(flat: jax.Array, problem: Problem) -> jax.Array:
+        """θ, in which coefficients that rest on a bound move with it."""
+        at, terms = flat.reshape(theta.T.shape).T, problem.terms
+        coef = jnp.where(at_lower, terms.lower, jnp.where(at_upper, terms.upper, at[:-1]))
+        return at.at[:-1].set(coef)
 
     def slope(flat: jax.Array, problem: Problem, rows: Rows) -> jax.Array:
-        at, terms = placed(flat, problem), problem.terms
-        coef, intercept = rows.fold(_gradient_share, problem, at)
-        coef += terms.l2 * at.coef + terms.l1 * jnp.sign(params.coef)
-        return ravel_pytree(Params(coef, intercept))[0] * free
+        at, terms = placed(flat, problem), problem.terms.with_intercept()
+        gradient = rows.fold(_slope_share, problem, at)[1]
+        return (gradient + terms.l2 * at + terms.l1 * jnp.sign(theta)).T.ravel() * free
 
-    def hessian(problem: Problem, rows: Rows) -> jax.Array:
-        """In the user's scaled units, where lost rank means the least norm."""
-        stretch = _stretch(problem)
-        return jax.jacfwd(slope)(flat, problem, rows) * free / jnp.outer(stretch, stretch)
-
-    def results(flat: jax.Array, problem: Problem, rows: Rows) -> tuple[Line, jax.Array]:
+    def results(flat: jax.Array, problem: Problem, rows: Rows) -> tuple[Coefficients, jax.Array]:
         at = placed(flat, problem)
-        mean_loss = rows.fold(_loss_share, problem, at)
-        unbounded = replace(problem, goal=replace(problem.goal, penalty=None))
-        return unbounded.line(at), problem.reported(mean_loss)
+        mean_loss = rows.fold(_slope_share, problem, at)[0]
+        return problem.with_penalty(None).coefficients(at), problem.reported(mean_loss)
 
     changes = tangents[1:]
-    stretch, H = _stretch(problem), hessian(problem, rows)
+    # In the user's scaled units, where lost rank means the least norm.
+    stretch, blocks = _stretch(problem), rows.fold(_hessian_share, problem, theta).matrices()
+    H = block_diag(*blocks) + jnp.diag(problem.terms.with_intercept().l2.T.ravel())
+    H *= jnp.outer(free / stretch, free / stretch)
     inverse = _pseudo_inverse(H)
     push = jax.jvp(lambda *data: slope(flat, *data), (problem, rows), changes)[1]
     move = -dot(inverse, push / stretch)
@@ -92,11 +92,11 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple:
     lost = jnp.trace(dot(inverse, H)) < free.sum() - 0.5
     move += lost * (turn - dot(inverse, dot(H, turn)))
     tangent = jax.jvp(results, (flat, problem, rows), (move * free / stretch, *changes))[1]
-    return (line, loss), tangent
+    return (coefs, loss), tangent
 
 
 def _require_gradient(problem: Problem, n_parameters: int) -> None:
-    if isinstance(problem.goal.loss, Quantile):
+    if problem.spec.loss.is_piecewise_linear:
         raise TypeError(
             "A quantile fit has no curvature at its optimum, and so no gradient; use Huber with a "
             "small delta, or GradientDescent with a learning rate and a number of steps."
@@ -113,26 +113,26 @@ def _touches(coef: jax.Array, bound: jax.Array) -> jax.Array:
 
 
 def _stretch(problem: Problem) -> jax.Array:
-    zeros = problem.zeros()
-    coef = zeros.coef + (problem.user_scale / problem.scaler.scale)[:, None]
-    return ravel_pytree(Params(coef, zeros.intercept + 1))[0]
+    return jnp.tile(jnp.append(problem.stretch, 1), problem.zeros().shape[1])
 
 
-def _gradient_share(block: Block, problem: Problem, params: Params) -> Params:
-    return gradient_share(_tamed(block, problem, params), problem, params)
+def _slope_share(block: Block[Design], problem: Problem, theta: jax.Array) -> tuple[jax.Array, ...]:
+    """The loss and its gradient."""
+    return slope_share(_tamed(block, problem, theta), problem, theta)[:2]
 
 
-def _loss_share(block: Block, problem: Problem, params: Params) -> jax.Array:
-    return loss_share(_tamed(block, problem, params), problem, params)
+def _hessian_share(block: Block[Design], problem: Problem, theta: jax.Array) -> Grams | Coupled:
+    batch = problem.scale(_tamed(block, problem, theta))
+    return hessian(batch, problem.loss, linear_prediction(batch, theta), batch.y)
 
 
-def _tamed(block: Block, problem: Problem, params: Params) -> Block:
+def _tamed(block: Block, problem: Problem, theta: jax.Array) -> Block:
     """Let a sound row stand in for those of weight 0 that overflow: 0·inf has no derivative."""
     scaled = problem.scale(block)
-    G = lax.stop_gradient(problem.loss.gradient(scaled.linear(params), scaled.y))
+    G = lax.stop_gradient(problem.loss.gradient(linear_prediction(scaled, theta), scaled.y))
     wild = (block.weights == 0) & ~jnp.isfinite(G**2).all(axis=1)
     source = jnp.where(wild, jnp.argmax(block.weights), jnp.arange(len(wild)))
-    return replace(rows_of(block, lambda values: values[source]), weights=block.weights)
+    return replace(block.rows(lambda values: values[source]), weights=block.weights)
 
 
 def _pseudo_inverse(H: jax.Array) -> jax.Array:

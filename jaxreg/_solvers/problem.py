@@ -1,76 +1,99 @@
 """What is to be minimised, in scaled units, and the way back to the user's units."""
 
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .._core.block import Block, Params
-from .._core.design import centred
-from .._core.gradients import total_gradient
+from .._core import step
+from .._core.block import Batch, Block
+from .._core.design import Design
 from .._core.linalg import anchor, dot, hypot
-from .._core.losses import Loss, Squared
+from .._core.loss import Loss
 from .._core.penalties import Penalty, Ridge, Terms
-from .._core.pytrees import cast, pytree, static
 from .._core.rows import Rows
-from .._core.scaling import Scaler, extremes_of, identity_scaler, minmax_scaler, standard_scaler
-from .._core.statistics import Moments, moments_of
+from .._core.scaling import (
+    Extremes,
+    Scaler,
+    Scaling,
+    Statistics,
+    identity_scaler,
+    scaler_from,
+    standard_scaler,
+)
+from .._core.statistics import Moments
+from .._runtime.programs import compiled
+from .._runtime.pytrees import cast, pytree, static
 
 
 @pytree
-class Goal:
-    """What the user asked to minimise."""
+class Spec:
+    """The model that the user asked for, on a design that may have columns of padding."""
 
     loss: Loss
     penalty: Penalty | None
     scaling: str | None = static()
     intercept: bool = static()
-    levels: tuple[int, ...] = static(default=())
-    """Which columns of the design are the indicators of categories."""
+    is_level: Any
+    """Which features are the indicators of categories."""
+    is_real: Any
+    """Which are not padding. Padding is all 0, and is treated as any constant feature is."""
 
 
-class Line(NamedTuple):
+class Coefficients(NamedTuple):
     """A solution in original units, with a target axis."""
 
     coef: jax.Array
     intercept: jax.Array
-    level: jax.Array
+    at_center: jax.Array
     """The linear prediction at `Problem.center`."""
 
 
 @pytree
 class Problem:
-    """A goal and the statistics of the rows, without the rows, so that it can enter any kernel.
+    """A specification and the statistics of the rows, without the rows, so it can enter any kernel.
 
-    `Params` are in the units of `scaler` and `y_scaler`: the user's, or after `standardized` those
-    that suit a solver. The optimum in original units is the same in both. Coefficients are
-    `(p, k)`, and each target is a problem of its own, with its own scale.
+    θ is in the units of `scaler` and `y_scaler`: the user's, or after `standardized` those that
+    suit a solver. The optimum in original units is the same in both. Each target is a problem of
+    its own, with its own scale.
     """
 
-    goal: Goal
+    spec: Spec
     moments: Moments
     scaler: Scaler
     y_scaler: Scaler
     user_scale: jax.Array
-    """The scale of the features that the penalty, and the minimum norm, refer to."""
+    """The scale of the features that the penalty, and the least norm, refer to."""
     user_y_scale: jax.Array
+    usable: jax.Array
+    """Which features can get a coefficient: not those that are constant, or all 0."""
 
     @property
     def n_features(self) -> int:
         return len(self.user_scale)
 
     @property
-    def valid(self) -> jax.Array:
-        return self.moments.finite & self.goal.loss.in_range() & self.penalty.in_range()
+    def shape(self) -> tuple[int, int]:
+        """That of θ."""
+        return self.n_features + 1, self.spec.loss.n_outputs(len(self.user_y_scale))
 
     @property
-    def usable(self) -> jax.Array:
-        """Which features can get a coefficient: not those that are constant, or all 0."""
-        varies = self.moments.varies[: self.n_features]
-        return varies if self.goal.intercept else varies | (self._mean[: self.n_features] != 0)
+    def dtype(self) -> Any:
+        return self.user_scale.dtype
+
+    @property
+    def valid(self) -> jax.Array:
+        return self.moments.finite & self.spec.loss.in_range() & self.penalty.in_range()
+
+    @property
+    def has_gram(self) -> bool:
+        return self.moments.correlation is not None
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the moments alone give the loss and its gradient."""
+        return self.spec.loss.quadratic and self.has_gram
 
     @property
     def factor(self) -> jax.Array:
@@ -78,58 +101,71 @@ class Problem:
         return jnp.where(self.usable, 1 / self.scaler.scale, 0)
 
     @property
+    def stretch(self) -> jax.Array:
+        """What turns each coefficient into one in the user's scaled units, as a column."""
+        return (self.user_scale / self.scaler.scale)[:, None]
+
+    @property
     def center(self) -> jax.Array:
         """The point that predictions are evaluated about."""
-        centred = np.full(self.n_features, self.goal.intercept)
-        centred[list(self.goal.levels)] = True  # So that an unseen level counts as the average.
-        return anchor(jnp.where(centred, self._mean[: self.n_features], 0))
+        # Levels are centred even without an intercept, so that an unseen one counts as the average.
+        centred = self.spec.is_level | self.spec.intercept
+        return anchor(jnp.where(centred, self.moments.mean[: self.n_features], 0))
+
+    @property
+    def scaling(self) -> Scaling:
+        y = None if self.spec.loss.homogeneity is None else self.y_scaler
+        shift, remainder = self.scaler.shift, self.scaler.remainder
+        return Scaling(shift, remainder, self.factor, y, self.moments.weight, self.spec.intercept)
 
     @property
     def loss(self) -> Loss:
         """The loss of scaled targets."""
-        return self.goal.loss.rescaled(self.y_scaler.scale)
+        return self.spec.loss.rescaled(self.y_scaler.scale)
 
     @property
     def penalty(self) -> Penalty:
-        return self.goal.penalty or Ridge(0.0)
+        return self.spec.penalty or Ridge(0.0)
 
     @property
     def terms(self) -> Terms:
         """The penalty and bounds of scaled coefficients, beside the mean of `loss`."""
-        l1, l2, lower, upper = self.penalty.terms(self.zeros().coef)
-        stretch = (self.user_scale / self.scaler.scale)[:, None]
-        y_scale, degree = self.y_scaler.scale, self.goal.loss.degree or 0
+        l1, l2, lower, upper = self.penalty.terms(self.zeros()[:-1])
+        y_scale, power = self.y_scaler.scale, self.spec.loss.homogeneity or 0
         unit = self.scaler.scale[:, None] / y_scale
 
         def bound(limit: jax.Array) -> jax.Array:
             finite = jnp.isfinite(limit)  # An infinite bound must not reach a gradient.
-            return jnp.where(finite, jnp.where(finite, limit, 0) * unit, limit)
+            scaled = jnp.where(finite, jnp.where(finite, limit, 0) * unit, limit)
+            return jnp.where(self.spec.is_real[:, None], scaled, 0)
 
-        l1, l2 = l1 * stretch * y_scale ** (1 - degree), l2 * stretch * stretch
-        return Terms(l1, l2 * y_scale ** (2 - degree), bound(lower), bound(upper))
+        l1, l2 = l1 * self.stretch * y_scale ** (1 - power), l2 * self.stretch * self.stretch
+        return Terms(l1, l2 * y_scale ** (2 - power), bound(lower), bound(upper))
 
-    def zeros(self) -> Params:
-        k = self.goal.loss.n_outputs(len(self.user_y_scale))
-        return Params(*(jnp.zeros(s, self.user_scale.dtype) for s in ((self.n_features, k), k)))
+    @property
+    def theta_terms(self) -> Terms | None:
+        """`terms` for θ, if there is a penalty."""
+        return None if self.spec.penalty is None else self.terms.with_intercept()
 
-    def scale(self, block: Block) -> Block:
-        """A block of the user's rows, in scaled units."""
-        X = centred(block.X, self.scaler.shift).scaled(self.scaler.remainder, self.factor)
-        if self.goal.loss.degree is None:
-            return replace(block, X=X)
-        y = block.y if block.offset is None else block.y - block.offset
-        return Block(X, self.y_scaler.apply(y), block.weights)
+    def with_penalty(self, penalty: Penalty | None) -> Self:
+        return replace(self, spec=replace(self.spec, penalty=penalty))
+
+    def zeros(self) -> jax.Array:
+        return jnp.zeros(self.shape, self.dtype)
+
+    def scale(self, block: Block[Design]) -> Batch:
+        return step.scale(block, self.scaling)
 
     def means(self) -> jax.Array:
         """The mean of each scaled column of [X, y]."""
         return self._offset * self._factors
 
     def gram(self) -> jax.Array:
-        """XᵀWX over the total weight, in scaled units. It needs pairwise moments."""
+        """XᵀWX over the total weight, in scaled units."""
         return self.moments.products(self._offset, self._factors)[:, : self.n_features]
 
     def cross(self) -> jax.Array:
-        """XᵀWy, likewise."""
+        """XᵀWy over the total weight, in scaled units."""
         return self.moments.products(self._offset, self._factors)[:, self.n_features :]
 
     def squares(self) -> jax.Array:
@@ -139,47 +175,42 @@ class Problem:
     def standardized(self) -> Self:
         """In units where each column has mean square 1 and, if there is an intercept, mean 0."""
         scaler = standard_scaler(self.moments)
-        if not self.goal.intercept:
-            size = hypot(self.moments.spread, self._mean)
+        if not self.spec.intercept:
+            size = hypot(self.moments.spread, self.moments.mean)
             scaler = replace(scaler.without_shift(), scale=jnp.where(size > 0, size, 1))
         p = self.n_features
-        y_scaler = self.y_scaler if self.goal.loss.degree is None else scaler[p:]
+        y_scaler = self.y_scaler if self.spec.loss.homogeneity is None else scaler[p:]
         return replace(self, scaler=scaler[:p], y_scaler=y_scaler)
 
-    def line(self, params: Params) -> Line:
-        """Scaled parameters in original units."""
-        scaler, y_scaler = self.scaler, self.y_scaler
-        coef = params.coef * self.factor[:, None] * y_scaler.scale
-        if self.goal.penalty is not None:  # A coefficient at its bound must not round past it.
-            *_, lower, upper = self.penalty.terms(coef)
-            inside = jnp.where(coef < lower, lower, jnp.where(coef > upper, upper, coef))
-            coef = jnp.where(self.usable[:, None], inside, 0)
+    def coefficients(self, theta: jax.Array) -> Coefficients:
+        """θ in original units. A coefficient that rests on a bound is on it to the last digit."""
+        scaler, y_scaler, scaled = self.scaler, self.y_scaler, theta[:-1]
+        coef = scaled * self.factor[:, None] * y_scaler.scale
+        if not self.penalty.smooth:
+            (*_, lower, upper), terms = self.penalty.terms(coef), self.terms
+            coef = jnp.where((coef < lower) | (scaled == terms.lower), lower, coef)
+            coef = jnp.where((coef > upper) | (scaled == terms.upper), upper, coef)
+            coef = jnp.where(self.usable[:, None], coef, 0)
+        intercept = theta[-1] * self.spec.intercept * y_scaler.scale
 
         def at(point: jax.Array) -> jax.Array:
             change = dot(point - scaler.shift - scaler.remainder, coef)
-            return y_scaler.shift + (
-                y_scaler.remainder + params.intercept * y_scaler.scale + change
-            )
+            return y_scaler.shift + (y_scaler.remainder + intercept + change)
 
-        return Line(coef, at(jnp.zeros_like(self.center)), at(self.center))
+        return Coefficients(coef, at(jnp.zeros_like(self.center)), at(self.center))
 
-    def params(self, line: Line) -> Params:
-        """The inverse of `line`."""
+    def theta(self, coefs: Coefficients) -> jax.Array:
+        """The inverse of `coefficients`."""
         scaler, y_scaler = self.scaler, self.y_scaler
-        change = dot(scaler.shift - self.center + scaler.remainder, line.coef)
-        intercept = (line.level - y_scaler.shift - y_scaler.remainder + change) / y_scaler.scale
-        coef = line.coef * scaler.scale[:, None] / y_scaler.scale
-        return Params(coef, intercept if self.goal.intercept else jnp.zeros_like(intercept))
+        change = dot(scaler.shift - self.center + scaler.remainder, coefs.coef)
+        intercept = coefs.at_center - y_scaler.shift - y_scaler.remainder + change
+        intercept = intercept if self.spec.intercept else jnp.zeros_like(intercept)
+        return jnp.vstack([coefs.coef * scaler.scale[:, None], intercept]) / y_scaler.scale
 
     def reported(self, mean_loss: jax.Array) -> jax.Array:
         """Each target's mean loss, on the last axis, as the one figure that `info` shows."""
-        in_user_units = (self.y_scaler.scale / self.user_y_scale) ** (self.goal.loss.degree or 0)
-        doubled = 2 if isinstance(self.goal.loss, Squared) else 1
-        return doubled * (mean_loss * in_user_units).mean(axis=-1)
-
-    @property
-    def _mean(self) -> jax.Array:
-        return self.moments.shift + self.moments.remainder
+        to_users = (self.y_scaler.scale / self.user_y_scale) ** (self.spec.loss.homogeneity or 0)
+        return (1 + self.spec.loss.quadratic) * (mean_loss * to_users).mean(axis=-1)
 
     @property
     def _offset(self) -> jax.Array:
@@ -191,53 +222,23 @@ class Problem:
         return jnp.concatenate([self.factor, 1 / self.y_scaler.scale])
 
 
-def loss_share(block: Block, problem: Problem, params: Params) -> jax.Array:
-    """A kernel: this block's share of each target's mean loss."""
-    block = problem.scale(block)
-    return block.total(problem.loss(block.linear(params), block.y)) / problem.moments.weight
+standardized = compiled(Problem.standardized)
 
 
-def gradient_share(block: Block, problem: Problem, params: Params) -> Params:
-    """A kernel: this block's share of the gradient of the mean loss, with no penalty."""
-    gradient = total_gradient(problem.scale(block), problem.loss, params)
-    return jax.tree.map(lambda total: total / problem.moments.weight, gradient)
+def pose(rows: Rows, spec: Spec, full_gram: bool) -> Problem:
+    """The problem of fitting `spec` to these rows."""
+    return problem_of(spec, *Statistics.of(rows, spec.loss, full_gram, spec.scaling == "minmax"))
 
 
-@pytree
-class CheckedTargets:
-    """The columns to take moments of. A y outside the loss's domain becomes NaN, and so shows."""
-
-    loss: Loss
-
-    def __call__(self, block: Block) -> Block:
-        y, offset = jnp.where(self.loss.accepts(block.y), block.y, jnp.nan), block.offset
-        if offset is not None and self.loss.degree is not None:
-            y -= offset
-        elif offset is not None:
-            y = jnp.where(jnp.isfinite(offset).all(axis=1, keepdims=True), y, jnp.nan)
-        return Block(block.X, y, block.weights)
-
-
-def pose(rows: Rows, goal: Goal, *, pairwise: bool, moments: Moments | None = None) -> Problem:
-    """The problem of reaching `goal` on these rows, whose moments may be known already."""
-    if moments is None:
-        moments = moments_of(rows, CheckedTargets(goal.loss), pairwise=pairwise)
-    extremes = extremes_of(rows) if goal.scaling == "minmax" else None
-    return problem_of(goal, moments, extremes, rows.n_features)
-
-
-@partial(jax.jit, static_argnums=3)
-def problem_of(
-    goal: Goal, moments: Moments, extremes: tuple[jax.Array, jax.Array] | None, p: int
-) -> Problem:
-    identity = identity_scaler(moments.shift)
-    if goal.scaling is None:
-        both = identity
-    else:
-        both = standard_scaler(moments) if extremes is None else minmax_scaler(moments, extremes)
-    both = both if goal.intercept else both.without_shift()
-    scaler, y_scaler = both[:p], (identity if goal.loss.degree is None else both)[p:]
-    if goal.penalty is not None and goal.levels:
-        scaler = replace(scaler, scale=scaler.scale.at[np.array(goal.levels)].set(1))
-    goal = cast(goal, moments.shift.dtype)
-    return Problem(goal, moments, scaler, y_scaler, scaler.scale, y_scaler.scale)
+@compiled
+def problem_of(spec: Spec, moments: Moments, extremes: Extremes | None) -> Problem:
+    identity, p = identity_scaler(moments.shift), len(spec.is_real)
+    both = identity if spec.scaling is None else scaler_from(moments, extremes)
+    both = both if spec.intercept else both.without_shift()
+    scaler, y_scaler = both[:p], (identity if spec.loss.homogeneity is None else both)[p:]
+    if spec.penalty is not None:
+        scaler = replace(scaler, scale=jnp.where(spec.is_level, 1, scaler.scale))
+    loss, penalty = cast((spec.loss, spec.penalty), moments.shift.dtype)
+    usable = (moments.varies if spec.intercept else moments.varies | (moments.mean != 0))[:p]
+    spec = replace(spec, loss=loss, penalty=penalty)
+    return Problem(spec, moments, scaler, y_scaler, scaler.scale, y_scaler.scale, usable)

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._core.block import Params
 from .._core.linalg import dot
-from .._core.pytrees import is_traced, pytree, static
-from .._core.rows import ArrayRows, Rows
+from .._core.rows import Rows
 from .._core.scaling import Scaler
 from .._core.status import FAILED, Status, flag
+from .._runtime.programs import compiled_for
+from .._runtime.pytrees import is_traced, pytree, static
 from .implicit import at_optimum
-from .problem import Goal, Problem, pose
+from .problem import Problem, Spec, pose
 from .solver import Run, Solution, Solver
 
 
@@ -40,6 +42,8 @@ class Info:
     history: jax.Array
     """Gradient descent's loss on each recorded step's batch, before that step's update."""
     validation_history: jax.Array
+    path: Params | None = None
+    """With `track=True`, the model in original units after each `record_every` steps, from 0."""
 
 
 @pytree
@@ -71,7 +75,7 @@ class Fitted:
     coef: jax.Array
     intercept: jax.Array
     center: jax.Array
-    level: jax.Array
+    at_center: jax.Array
     """The linear prediction at `center`. Predicting from there keeps digits that the intercept
     would cancel."""
     scaler: Scaler
@@ -84,53 +88,50 @@ class Fitted:
 
 @pytree
 class Job:
-    goal: Goal
+    spec: Spec
     solver: Solver
     run: Run
-    pairwise: bool = static()
+    full_gram: bool = static()
     flat: bool = static()
     """Whether the results have no target axis, as y had none."""
-
-
-class InvalidRows(Exception):
-    """An eager fit met a value that it cannot use. The caller, who has the data, names it."""
 
 
 def train(
     rows: Rows, job: Job, validation: Rows | None = None, problem: Problem | None = None
 ) -> Fitted:
     """`problem` is that of these rows, if a pass has found it already."""
-    problem = problem or pose(rows, job.goal, pairwise=job.pairwise)
-    if not rows.traced and not jax.device_get(problem.moments).finite:
-        raise InvalidRows
-    if rows.traced and isinstance(rows, ArrayRows) and job.solver.converges:
+    problem = problem or pose(rows, job.spec, job.full_gram)
+    if rows.traced and job.solver.converges:
         fixed = lax.stop_gradient((problem, rows, job.run, validation))
-        solution = lax.stop_gradient(job.solver).solve(*fixed)
-        solution = at_optimum(solution, problem, rows)
+        solution = at_optimum(lax.stop_gradient(job.solver).solve(*fixed), problem, rows)
     else:
         solution = job.solver.solve(problem, rows, job.run, validation)
     # The records stay outside compiled code, which would otherwise depend on their length.
-    names = ("history", "validation_history")
-    records = {name: kept for name in names if (kept := getattr(solution, name)) is not None}
-    bare = replace(solution, state=None, history=None, validation_history=None)
-    fitted = fitted_of(problem, bare, flat=job.flat)
-    return replace(fitted, state=solution.state, info=replace(fitted.info, **records))
+    fitted = fitted_of(problem, replace(solution, state=None, records=None), job.flat)
+    if solution.records is None:
+        return fitted
+    history, watched, thetas = solution.records
+    watched = history[:0] if watched is None else watched
+    path = None if thetas is None else Params(thetas[:, :-1], thetas[:, -1])
+    path = jax.tree.map(lambda part: part[..., 0] if job.flat else part, path)
+    info = replace(fitted.info, history=history, validation_history=watched, path=path)
+    return replace(fitted, info=info, state=solution.state)
 
 
-@jax.jit(static_argnames="flat")
-def fitted_of(problem: Problem, solution: Solution, *, flat: bool) -> Fitted:
-    dtype, line = problem.user_scale.dtype, solution.line
-    finite = jnp.isfinite(line.coef).all() & jnp.isfinite(line.level).all()
-    status = jnp.asarray(solution.status, jnp.int32)
+@compiled_for(2)
+def fitted_of(problem: Problem, solution: Solution, flat: bool) -> Fitted:
+    dtype, coefs, is_real = problem.dtype, solution.coefs, problem.spec.is_real
+    finite = jnp.isfinite(coefs.coef).all() & jnp.isfinite(coefs.at_center).all()
+    status = jnp.asarray(solution.flags(problem.spec), jnp.int32)
     status |= flag(~finite & (status & FAILED == 0), Status.DIVERGED)
     status = jnp.where(problem.valid, status, int(Status.INVALID_INPUT))
-    # A product, unlike a selection, makes the gradients of a failed lane NaN as well.
-    poison = jnp.where(status & FAILED, jnp.nan, 1).astype(dtype)
     center, covariance = problem.center, None
     if solution.root is not None:
         center, covariance = _with_covariance(problem, solution)
-        line = line._replace(level=line.level + dot(center - problem.center, line.coef))
-    line = jax.tree.map(lambda part: (part[..., 0] if flat else part) * poison, line)
+        coefs = coefs._replace(at_center=coefs.at_center + dot(center - problem.center, coefs.coef))
+    # A product, unlike a selection, makes the gradients of a failed fit NaN as well.
+    poison = jnp.where(status & FAILED, jnp.nan, 1).astype(dtype)
+    coef, intercept, at_center = ((part[..., 0] if flat else part) * poison for part in coefs)
     empty = jnp.zeros(0, dtype)
     info = Info(
         status,
@@ -140,21 +141,13 @@ def fitted_of(problem: Problem, solution: Solution, *, flat: bool) -> Fitted:
         problem.moments.weight,
         solution.loss,
         jnp.asarray(solution.gap, dtype),
-        jnp.zeros(problem.n_features, bool) if solution.aliased is None else solution.aliased,
-        empty if solution.history is None else solution.history,
-        empty if solution.validation_history is None else solution.validation_history,
+        is_real & (False if solution.aliased is None else solution.aliased),
+        empty,
+        empty,
     )
     y_scaler = problem.y_scaler[0] if flat else problem.y_scaler
     return Fitted(
-        line.coef,
-        line.intercept,
-        center,
-        line.level,
-        problem.scaler,
-        y_scaler,
-        info,
-        solution.state,
-        covariance,
+        coef, intercept, center, at_center, problem.scaler, y_scaler, info, None, covariance
     )
 
 
@@ -162,7 +155,7 @@ def _with_covariance(problem: Problem, solution: Solution) -> tuple[jax.Array, C
     """With a centre that is only near the means, as a saved file may have to keep those secret."""
     moments, p = lax.stop_gradient(problem.moments), problem.n_features
     grid = jnp.ldexp(jnp.ones_like(problem.center), jnp.frexp(moments.spread[:p])[1] - 1)
-    coarse = moments.varies[:p].at[np.array(problem.goal.levels, int)].set(False)
+    coarse = moments.varies[:p] & ~problem.spec.is_level
     center = jnp.where(coarse, jnp.round(problem.center / grid) * grid, problem.center)
     drift = moments.shift[:p] - center + moments.remainder[:p]
     one = jnp.ones_like(moments.weight)

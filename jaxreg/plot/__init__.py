@@ -4,12 +4,15 @@ Each function draws on `ax`, or else on a new figure, and returns the axes.
 """
 
 from ._coefficients import coefficients, path
-from ._losses import cross_validation, loss_curves
+from ._curves import loss_curves
+from ._losses import cross_validation
 from ._rows import influence, predictions, residuals
+from ._trails import descent_path
 
 __all__ = [
     "coefficients",
     "cross_validation",
+    "descent_path",
     "influence",
     "loss_curves",
     "path",

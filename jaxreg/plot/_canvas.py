@@ -6,8 +6,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from .._core.messages import warn
 from .._model.display import printable, width
+from .._runtime.messages import warn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

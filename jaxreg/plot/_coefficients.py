@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._model.display import output_names
-from .._model.model import Model
+from .._model.model import Model, output_names
+from .._model.new_rows import require_one_model
 from ._canvas import GUIDE, add_legend, as_written, axes_for, short
 from ._losses import scale_alphas
 
@@ -28,8 +28,7 @@ def coefficients(
         most: How many features to show.
     """
     if isinstance(fitted, Model):
-        if np.ndim(fitted.center) != 1:
-            raise ValueError("This model holds many fits; pick one of them.")
+        require_one_model(fitted)
         names, outputs, reach = fitted.feature_names, output_names(fitted), None
         values = _in_units(fitted, fitted.coef, scaled)
         label = _label(fitted, scaled)

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.block import Block
-from .._core.entry import in_usual_modes
-from .._core.losses import Loss, Multinomial, Squared
-from .._core.pytrees import cast
-from .._model.display import output_names
-from .._model.model import Model
-from .._model.prediction import Predictor, new_rows, target_for
+from .._core.loss import Loss
+from .._data.inputs import require_in_memory
+from .._data.options import DataOptions, Roles
+from .._model.model import Model, output_names
+from .._model.new_rows import NewRows, Predictor, data_for
+from .._runtime.modes import in_usual_modes
+from .._runtime.pytrees import cast
 from ._canvas import GUIDE, add_legend, as_written, axes_for, short
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def influence(table: "pd.DataFrame", *, most: int = 3, ax: "Axes | None" = None)
     return ax
 
 
-class _Rows(NamedTuple):
+class _Points(NamedTuple):
     """Each array has a column for each target or class."""
 
     predicted: np.ndarray
@@ -97,9 +98,10 @@ class _Rows(NamedTuple):
 
 
 @in_usual_modes
-def _rows_of(model: Model, X: Any, y: Any, offset: Any) -> _Rows:
-    y = target_for(model, X, y)
-    new = new_rows(model, X, y, offset=offset, missing="drop" if model.schema else "raise")
+def _rows_of(model: Model, X: Any, y: Any, offset: Any) -> _Points:
+    require_in_memory(X)
+    options = DataOptions(Roles(y, None, offset), missing="drop" if model.schema else "raise")
+    new = NewRows.of(model, data_for(model, X, options))
     if not new.rows.n_rows:
         raise ValueError("X has no complete rows to draw.")
     with new.placement.scope():
@@ -108,26 +110,24 @@ def _rows_of(model: Model, X: Any, y: Any, offset: Any) -> _Rows:
         new.raise_fault()
     names = output_names(model)
     predicted, actual, residual = np.split(figures, 3, axis=1)
-    return _Rows(predicted, actual, residual, short(names[0]) if len(names) == 1 else "value")
+    return _Points(predicted, actual, residual, short(names[0]) if len(names) == 1 else "value")
 
 
 def _has_deviance(loss: Loss) -> bool:
-    return loss.is_likelihood and not loss.classifies and not isinstance(loss, Squared)
+    return loss.is_likelihood and not loss.classifies and not loss.quadratic
 
 
 def _figures(block: Block, predictor: Predictor) -> jax.Array:
     linear, y = predictor.linear(block), block.y
     loss = cast(predictor.loss, linear.dtype)
-    if isinstance(loss, Multinomial):
-        y = loss.indicators(linear, y).astype(y.dtype)
-    predicted = loss.mean(linear)
+    predicted, y = loss.mean(linear), loss.observed(linear, y)
     residual = y - predicted
     if _has_deviance(loss):
         residual = jnp.sign(residual) * jnp.sqrt(2 * jnp.maximum(loss(linear, y), 0))
     return jnp.hstack([predicted, y, residual])
 
 
-def _draw(ax: "Axes", model: Model, rows: _Rows, heights: np.ndarray) -> None:
+def _draw(ax: "Axes", model: Model, rows: _Points, heights: np.ndarray) -> None:
     marks: list[Any] = []
     for x, y, residual in zip(rows.predicted.T, heights.T, rows.residual.T, strict=True):
         if model.loss.classifies:

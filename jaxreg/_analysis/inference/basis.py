@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..._data.padding import resized
 from ..._model.null_space import null_space
 
 
@@ -23,7 +24,7 @@ class Basis:
     """
 
     root: np.ndarray
-    """That of the `Geometry`."""
+    """That of the `GramFactor`."""
     aliased: np.ndarray
     factor: np.ndarray
     """What standardizing multiplies each feature by."""
@@ -33,6 +34,8 @@ class Basis:
     whitened: bool
     """Whether kernels have applied the root already."""
     eps: float
+    width: int
+    """The number of features that kernels see, with any padding."""
 
     @cached_property
     def _kept(self) -> np.ndarray:
@@ -44,8 +47,9 @@ class Basis:
 
     @cached_property
     def in_sums(self) -> np.ndarray:
-        """The directions in the coordinates of the kernels."""
-        return (np.eye(len(self._kept)) if self.whitened else bordered(self.root))[:, self._kept]
+        """The directions in the coordinates of the kernels, which have the intercept last."""
+        own = np.eye(len(self._kept))[:, self._kept] if self.whitened else self.in_standard
+        return resized(np.roll(own, -1, axis=0), len(self.root), self.width)
 
     @cached_property
     def in_standard(self) -> np.ndarray:

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._data.options import check_choice
+from ..._runtime.messages import InputError
 from . import sums
 from .optimum import Optimum, repeated
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster")
 
 
-class Covariance(NamedTuple):
+class Sandwich(NamedTuple):
     """For each target, `factors @ middle @ factors.T` along the directions of the basis."""
 
     factors: np.ndarray
@@ -30,45 +32,41 @@ class Covariance(NamedTuple):
 
 
 def kind_of(cov: str, clustered: bool) -> str:
-    if cov not in KINDS:
-        raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}, not {cov!r}.")
+    check_choice("cov", cov, KINDS)
     if cov == "cluster" and not clustered:
-        raise ValueError("cov='cluster' needs `cluster`: a label for each row, or a column name.")
+        raise InputError("`cov='cluster'` needs `cluster`: a label for each row, or a column name.")
     if clustered and cov.startswith("HC"):
-        raise ValueError(
-            f"cov={cov!r} treats rows as independent; use cov='cluster' with `cluster`."
+        raise InputError(
+            "`cov={cov!r}` treats rows as independent; use `cov='cluster'` with `cluster`.", cov=cov
         )
     return "cluster" if clustered else cov
 
 
-def covariance_of(
-    optimum: Optimum, kind: str, clusters: tuple[np.ndarray, int] | None
-) -> Covariance:
+def covariance_of(optimum: Optimum, kind: str, clusters: tuple[np.ndarray, int] | None) -> Sandwich:
     """`clusters` is the scatter of their gradients, and their number."""
     if kind == "classical":
         noise = optimum.noise
-        return Covariance(
-            optimum.factors, noise[:, None, None] * np.eye(optimum.n_params), 0 * noise
-        )
+        return Sandwich(optimum.factors, noise[:, None, None] * np.eye(optimum.n_params), 0 * noise)
     optimum.require_freedom()
     rows, point = optimum.rows, optimum.point
     if clusters is not None:
         scatter, count = clusters
         scatter *= count / (count - 1) * (optimum.n_obs - 1) / optimum.df_resid
     elif kind in ("HC0", "HC1"):
-        scatter = rows.fold(sums.scatter, point, None, None).matrices(point.coupled)
+        scatter = sums.matrices(sums.total(rows, sums.scatter, point, None, None))
         scatter *= optimum.n_obs / optimum.df_resid if kind == "HC1" else 1
     else:
         factors, power = optimum.leverage_factors(kind), 1.0 if kind == "HC2" else 2.0
-        scatter = rows.fold(sums.scatter, point, factors, power).matrices(point.coupled)
+        scatter = sums.matrices(sums.total(rows, sums.scatter, point, factors, power))
         if np.isnan(scatter).any():
-            raise ValueError(
-                f"{kind} divides by 1 - leverage, and some row has leverage 1, as the only row of "
-                f"a level has. Find it with jaxreg.influence and drop it, or use cov='HC1'."
+            raise InputError(
+                "{kind} divides by 1 - leverage, and some row has leverage 1, as the only row of "
+                "a level has. Find it with jaxreg.influence and drop it, or use `cov='HC1'`.",
+                kind=kind,
             )
     outer = optimum.in_sums(optimum.observed_factors)
     # Gradients that sum to 0 at the optimum, as within a cluster that has its own coefficient, are
     # left with the rounding of the residuals and the distance from there.
     eps, noise = optimum.basis.eps, optimum.pearson / optimum.n_obs
     floor = 4 * optimum.excess + eps**0.8 * noise
-    return Covariance(optimum.observed_factors, outer.mT @ scatter @ outer, floor)
+    return Sandwich(optimum.observed_factors, outer.mT @ scatter @ outer, floor)

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._core.entry import in_usual_modes
-from ..._core.losses import Squared
-from ..._model.display import output_names
-from ..._model.inputs import require_rows
-from ..._model.model import Model
+from ..._data.inputs import require_in_memory
+from ..._data.options import Roles
+from ..._model.model import Model, output_names
+from ..._runtime.modes import in_usual_modes
 from . import sums
 from .optimum import optimum_of
-from .sample import row_index, sample_of
+from .sample import options_for, row_index, sample_of
 
 
 @in_usual_modes
@@ -33,17 +32,19 @@ def influence(
     If weights are counts, the last three describe one of the equal rows. Several targets make an
     outer level of the columns.
     """
-    require_rows(X)
-    sample = sample_of(model, X, y, weights, weights_are, offset, missing)
+    require_in_memory(X)
+    sample = sample_of(
+        model, X, options_for(model, X, Roles(y, weights, offset), missing), weights_are
+    )
     with sample.new.placement.scope():
         optimum = optimum_of(sample)
         factors = optimum.leverage_factors("influence")
         figures = optimum.rows.map(sums.row_figures, optimum.point, factors)
-    table = sample.new.data.table
+    table = sample.new.data.outline
     counted: Any = slice(None) if table.weights is None else table.counted
     fitted, residual, pearson, leverage = np.asarray(figures, float)[counted].transpose(1, 2, 0)
     residual = residual * optimum.y_scale[:, None]
-    if isinstance(model.loss, Squared):  # Kernels see y scaled, and less the offset.
+    if model.loss.homogeneity:  # Kernels see y scaled, and less the offset.
         fitted = np.asarray(table.y).reshape(table.n_rows, -1)[counted].T - residual
     rest = np.where(1 - leverage > optimum.basis.eps**0.6, 1 - leverage, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):

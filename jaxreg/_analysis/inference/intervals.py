@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from ..._core.block import Block
-from ..._core.design import centred
-from ..._core.entry import in_usual_modes
-from ..._core.losses import Squared
-from ..._core.messages import warn
+from ..._data.inputs import require_in_memory
+from ..._data.options import DataOptions, Roles
+from ..._data.placement import Placement
 from ..._data.schema import is_frame
 from ..._model.display import spelt
 from ..._model.model import Model
+from ..._model.new_rows import NewRows, Predictor, data_for
 from ..._model.null_space import null_space
-from ..._model.prediction import NewRows, Predictor, as_one_row, is_one_row, new_rows
-from ..._model.reporting import RankWarning
+from ..._model.prediction import as_one_row, is_one_row
+from ..._runtime.messages import InputError, Message, RankWarning, warn
+from ..._runtime.modes import in_usual_modes
 from ..._solvers.training import Covariance
 from .sample import are_counts, check_level, check_model, row_index, too_few_rows
 from .summarizing import quantile
@@ -60,9 +61,7 @@ def predict_interval(
         X = as_one_row(X)
     new, precision = _rows_and_precisions(model, X, weights, counts, offset)
     with new.placement.scope():
-        figures = np.asarray(
-            new.map(_figures, _spread_of(model, covariance, new.placement.dtype)), float
-        )
+        figures = np.asarray(new.map(_figures, _spread_of(model, covariance, new.placement)), float)
     if not np.isfinite(figures).all():
         new.raise_fault()
     prediction, distance, beyond = figures.T
@@ -85,8 +84,10 @@ def predict_interval(
 
 
 def _report_beyond(new: NewRows, beyond: np.ndarray, covariance: Covariance) -> None:
-    first = new.data.table.row_name(int(beyond.argmax()))
-    rows = f"{np.count_nonzero(beyond):,} row(s), such as row {first},"
+    first = new.data.outline.row(int(beyond.argmax()))
+    rows = Message(
+        "{count:,} row(s), such as {first},", count=np.count_nonzero(beyond), first=first
+    )
     if not covariance.withheld.any():
         cause = "break a dependence that the training features had, so they cannot be estimated"
     else:
@@ -95,19 +96,19 @@ def _report_beyond(new: NewRows, beyond: np.ndarray, covariance: Covariance) -> 
             "rows out of its covariance, so only the model that `fit` returns has these intervals"
         )
         if beyond.all():
-            raise ValueError(f"{rows} {cause}.")
-    warn(RankWarning(f"{rows} {cause}. Their limits are NaN."))
+            raise InputError("{rows} {cause}.", rows=rows, cause=cause)
+    warn(RankWarning("{rows} {cause}. Their limits are NaN.", rows=rows, cause=cause))
 
 
 def _covariance_of(model: Model) -> Covariance:
-    if not isinstance(model.loss, Squared):
+    if not model.loss.quadratic:
         raise ValueError(f"Intervals for new rows need least squares, not {spelt(model.loss)}.")
     if model.coef.size != len(model.center):
-        raise ValueError("A model keeps one error for all its targets; fit each target by itself.")
+        raise InputError("A model keeps one error for all its targets; fit each target by itself.")
     if model.covariance is None:
-        raise ValueError(
+        raise InputError(
             "This model does not hold its features' covariance, which intervals need. Refit with "
-            "solver=jaxreg.Exact(), no penalty, and more rows than features."
+            "`solver=jaxreg.Exact()`, no penalty, and more rows than features."
         )
     return model.covariance
 
@@ -115,23 +116,30 @@ def _covariance_of(model: Model) -> Covariance:
 def _rows_and_precisions(
     model: Model, X: Any, weights: Any, counts: bool, offset: Any
 ) -> tuple[NewRows, Any]:
+
+    def rows_with(weights: Any) -> NewRows:
+        return NewRows.of(
+            model, data_for(model, X, DataOptions(Roles(None, weights, offset)), has_y=False)
+        )
+
+    require_in_memory(X)
     if counts and weights is not None:
-        raise ValueError("With counts, a new row is one observation; leave `weights` out.")
+        raise InputError("With counts, a new row is one observation; leave `weights` out.")
     if weights is None and not counts:
         weights = model.schema.weights if model.schema and is_frame(X) else None
         if weights is None and model.provenance.weighted:
-            raise ValueError(
+            raise InputError(
                 "The fit had weights, so a new row's noise depends on its own. Pass `weights` for "
-                "the new rows, such as weights=1, or weights_are='count' if they counted rows."
+                "the new rows, such as `weights=1`, or `weights_are='count'` if they counted rows."
             )
     elif isinstance(weights, Real):
         if not float(weights) > 0:
-            raise ValueError(f"weights must be above 0, not {weights}.")
-        return new_rows(model, X, offset=offset), float(weights)
-    new = new_rows(model, X, weights=weights, offset=offset)
+            raise InputError("`weights` must be above 0, not {weights}.", weights=weights)
+        return rows_with(None), float(weights)
+    new = rows_with(weights)
     if weights is None:
         return new, 1.0
-    precision = np.asarray(new.data.table.weights, float)
+    precision = np.asarray(new.data.outline.weights, float)
     if not (np.isfinite(precision) & (precision >= 0)).all():
         new.raise_fault()
     return new, precision
@@ -148,7 +156,7 @@ class _Spread(NamedTuple):
     """Gives how much of that distance may be rounding."""
 
 
-def _spread_of(model: Model, covariance: Covariance, dtype: np.dtype) -> _Spread:
+def _spread_of(model: Model, covariance: Covariance, placement: Placement) -> _Spread:
     parts = covariance.root, covariance.drift, model.center, model.scaler.scale[:, None]
     root, drift, center, scale = (np.asarray(part, float) for part in parts)
     intercept, involved = (
@@ -158,10 +166,10 @@ def _spread_of(model: Model, covariance: Covariance, dtype: np.dtype) -> _Spread
 
     def factor(columns: np.ndarray, constant: float) -> np.ndarray:
         # Lengths are from the means, or without an intercept from 0.
-        whole = np.zeros((len(columns) + 1, columns.shape[1] + 1))
-        whole[0, 0], whole[1:, 1:] = constant, columns
-        whole[0, 1:] = (-drift if intercept else center) @ columns
-        return whole.astype(dtype)
+        whole = np.zeros((placement.columns.width + 1,) * 2, placement.dtype)
+        whole[-1, -1], whole[: len(columns), : columns.shape[1]] = constant, columns
+        whole[-1, : columns.shape[1]] = (-drift if intercept else center) @ columns
+        return whole
 
     spread = factor(root, intercept / float(covariance.share) ** 0.5)
     if not involved.any():
@@ -175,8 +183,7 @@ def _spread_of(model: Model, covariance: Covariance, dtype: np.dtype) -> _Spread
 
 def _figures(block: Block, predictor: Predictor, spread: _Spread) -> jax.Array:
     """For each row: the prediction, its relative variance, and whether it cannot be estimated."""
-    center = predictor.numbers[:-1, 0].astype(block.y.dtype)
-    X = centred(block.X, center)
+    X = predictor.batch(block).X
     distance = squared_lengths(X, spread.root)
     beyond = jnp.zeros(len(distance), bool)
     if spread.lost is not None:

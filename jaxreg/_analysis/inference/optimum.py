@@ -7,18 +7,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import solve_triangular
 
-from ..._core.block import Params
+from ..._core.block import split
+from ..._core.hessian import Coupled, Grams
 from ..._core.linalg import dot
-from ..._core.losses import Gamma, Squared, Tweedie
 from ..._core.rows import Rows
-from ..._model.jobs import goal_of
-from ..._model.streams.data import StreamData
-from ..._solvers.geometry import Geometry, geometry_of
-from ..._solvers.problem import Line, Problem, pose
+from ..._core.statistics import is_finite
+from ..._data.padding import resized, square_root
+from ..._model.new_rows import Predictor
+from ..._model.task import Request
+from ..._runtime.messages import InputError
+from ..._runtime.programs import compiled
+from ..._runtime.pytrees import cast
+from ..._solvers.gram import GramFactor, factor_gram
+from ..._solvers.mean_loss import Quadratic
+from ..._solvers.problem import Coefficients, Problem, problem_of
 from ..._solvers.refinement import Estimate, refine
-from ..._solvers.rowless import can_reread, geometry_without_rows
 from . import sums
 from .basis import Basis
 from .sample import Sample, too_few_rows
@@ -42,7 +46,7 @@ class Optimum:
     """Use it inside the sample's `placement.scope()`."""
 
     sample: Sample
-    point: sums.Point
+    point: sums.Evaluation
     basis: Basis
     cross: np.ndarray
     """XᵀWy of the standardized problem, over the total weight."""
@@ -78,7 +82,7 @@ class Optimum:
 
     @property
     def has_dispersion(self) -> bool:
-        return isinstance(self.sample.model.loss, Squared | Gamma | Tweedie)
+        return self.sample.model.loss.has_dispersion
 
     @cached_property
     def noise(self) -> np.ndarray:
@@ -95,20 +99,26 @@ class Optimum:
     @cached_property
     def observed_factors(self) -> np.ndarray:
         """As `factors`, for the observed Hessian."""
-        if not isinstance(self.sample.model.loss, Gamma | Tweedie):
+        if self.sample.model.loss.canonical:
             return self.factors
-        return _factors(self.rows.fold(sums.hessian, self.point), self.point, self.basis)
+        return _factors(
+            sums.total(self.rows, sums.observed_hessian, self.point), self.point, self.basis
+        )
 
     def in_sums(self, factors: np.ndarray) -> np.ndarray:
         """Factors in the coordinates of the kernels."""
-        return repeated(self.basis.in_sums, self.n_equations) @ factors
+        return _directions(self.point, self.basis) @ factors
 
     def leverage_factors(self, what: str) -> Any:
+        """For kernels, and so square, whatever the rank."""
         if self.point.coupled:
-            raise ValueError(
-                f"{what} needs one leverage for each row, and Multinomial has several."
+            raise InputError(
+                "{what} needs one leverage for each row, and {name} has several.",
+                what=what,
+                name=self.sample.model.loss.name,
             )
-        return self.in_sums(self.observed_factors).astype(self.point.params.coef.dtype)
+        factors = self.in_sums(self.observed_factors).astype(self.point.theta.dtype)
+        return resized(factors, self.basis.rank, self.basis.width + 1, 2)
 
     def require_freedom(self) -> None:
         if self.df_resid <= 0:
@@ -120,122 +130,124 @@ def repeated(directions: np.ndarray, n_equations: int) -> np.ndarray:
 
 
 def optimum_of(sample: Sample) -> Optimum:
-    model, new = sample.model, sample.new
-    goal = goal_of(new.data, model.loss, None, "standard", model.provenance.intercept)
-    known = new.data.moments if isinstance(new.data, StreamData) else None
-    problem = pose(new.rows, goal, pairwise=True, moments=known)
-    rereadable = can_reread(new.rows)
-    geometry = geometry_of(problem, new.rows) if rereadable else geometry_without_rows(problem)[0]
-    problem, line, params, (finite, *products, factor) = _prepare(problem, new.predictor.numbers)
-    if not finite:
-        raise new.data.fault(model.loss)
-    eps = float(np.finfo(params.coef.dtype).eps)
+    model, (data, placement, rows, predictor) = sample.model, vars(sample.new).values()
+    spec = Request(predictor.loss, intercept=model.provenance.intercept).spec(placement.columns)
+    statistics, p = data.statistics(rows, spec.loss, True, False), len(model.center)
+    if not is_finite(statistics.moments):
+        raise data.fault(model.loss)
+    problem = problem_of(spec, *statistics)
+    gram = factor_gram(problem, rows)
+    problem, coefs, theta, facts = _prepare(problem, predictor)
+    cross, factor, center, squares, y_scale = _on_host(*facts)
+    eps, root = float(np.finfo(theta.dtype).eps), square_root(gram.root, p)
     # Rows that are gone are asked for, which is an error, only if few digits would be left.
-    whitened = float(geometry.condition) > eps ** (-1 / 3 if rereadable else -0.625)
-    point = sums.Point(
-        problem, params, sample.counts, 1 / sample.weight_unit, geometry.root if whitened else None
+    whitened = float(gram.condition) > eps ** (-1 / 3 if rows.access else -0.625)
+    whitening = placement.columns.padded(placement.columns.padded(root), 1) if whitened else None
+    point = sums.Evaluation(problem, theta, sample.counts, 1 / sample.weight_unit, whitening)
+    aliased, center = np.asarray(gram.aliased)[:p], (center[:p] + sample.origin) * factor[:p]
+    basis = Basis(
+        root.astype(float),
+        aliased,
+        factor[:p],
+        center,
+        spec.intercept,
+        whitened,
+        eps,
+        rows.n_features,
     )
-    products = _on_host(*products)
-    root, factor, shift, remainder, y_scale = _on_host(
-        geometry.root,
-        factor,
-        problem.scaler.shift,
-        problem.scaler.remainder,
-        problem.y_scaler.scale,
+    slopes = (
+        _least_squares(rows, point, basis, gram, coefs)
+        if spec.loss.quadratic
+        else _likelihood(rows, point, basis)
     )
-    center = (shift + remainder + sample.origin) * factor
-    aliased = np.asarray(geometry.aliased)
-    basis = Basis(root, aliased, factor, center, goal.intercept, whitened, eps)
-    if isinstance(model.loss, Squared):
-        slopes = _least_squares(new.rows, point, basis, products, geometry, line)
-    else:
-        slopes = _likelihood(new.rows, point, basis)
     weight = float(problem.moments.weight) * sample.weight_unit
     n_obs = weight if sample.counts and sample.weighted else int(problem.moments.count)
-    optimum = Optimum(
-        sample,
-        point,
-        basis,
-        products[1],
-        products[2],
-        weight,
-        n_obs,
-        y_scale,
-        slopes.deviance,
-        slopes.pearson,
-        slopes.excess,
-        slopes.factors,
-    )
+    optimum = Optimum(sample, point, basis, cross[:p], squares, weight, n_obs, y_scale, *slopes)
     _require_same_rows(optimum)
     return optimum
 
 
-@jax.jit
-def _prepare(problem: Problem, numbers: jax.Array) -> tuple[Problem, Line, Params, tuple]:
-    """The standardized problem, and the coefficients of a `Predictor` in its terms."""
-    problem, numbers = problem.standardized(), numbers.astype(problem.user_scale.dtype)
-    center, coef, level = numbers[:-1, 0], numbers[:-1, 1:], numbers[-1, 1:]
-    level += dot(problem.center - center, coef)
-    line = Line(coef, jnp.zeros_like(level), level)
-    facts = (
-        problem.moments.finite,
-        problem.gram(),
-        problem.cross(),
-        problem.squares(),
-        problem.factor,
+@compiled
+def _prepare(
+    problem: Problem, predictor: Predictor
+) -> tuple[Problem, Coefficients, jax.Array, tuple]:
+    """The standardized problem, the predictor's numbers in its terms, and some of its figures."""
+    problem, (center, theta) = (
+        problem.standardized(),
+        cast((predictor.center, predictor.theta), problem.dtype),
     )
-    return problem, line, problem.params(line), facts
+    coef, at_center = split(theta)
+    coefs = Coefficients(coef, 0 * at_center, at_center + dot(problem.center - center, coef))
+    facts = (
+        problem.cross(),
+        problem.factor,
+        problem.scaler.center,
+        problem.squares(),
+        problem.y_scaler.scale,
+    )
+    return problem, coefs, problem.theta(coefs), facts
 
 
 def _least_squares(
-    rows: Rows,
-    point: sums.Point,
-    basis: Basis,
-    products: list[np.ndarray],
-    geometry: Geometry,
-    line: Line,
+    rows: Rows, point: sums.Evaluation, basis: Basis, gram: GramFactor, coefs: Coefficients
 ) -> _Slopes:
     """From the moments alone, unless a close fit or dependent features would cost digits."""
-    coef, intercept = _on_host(*point.params)
-    (gram, cross, squares), eps = products, basis.eps
-    slope = cross - gram @ coef
-    step = basis.root @ (basis.root.T @ slope)
-    error = squares - (coef * (cross + slope) + step * slope).sum(axis=0)
-    kept = (error / (1 + (coef**2).sum(axis=0))).min()  # The share that cancellation leaves.
-    if basis.whitened or kept < eps ** (0.25 if can_reread(rows) else 0.625):
-        start = Estimate(line, np.maximum(error, 0).astype(line.coef.dtype))
-        exact = bool(kept < eps**0.6)
-        best = refine(point.problem, rows, geometry, start, np.True_, exact)  # type: ignore[arg-type]
-        error, *params = _on_host(best.error, *_params_of(point.problem, best.line))
-        step, intercept = params[0] - coef, params[1] - intercept
-    excess = (step * (gram @ step)).sum(axis=0) + intercept**2
+    error, excess, digits = _least_error(point.problem, gram, point.theta)
+    if basis.whitened or float(digits) < (0.75 if rows.access else 0.375):
+        best = refine(
+            rows, point.problem, gram, Estimate(coefs, error), np.True_, float(digits) < 0.4
+        )
+        error, excess = best.error, _excess_over(point.problem, point.theta, best.coefs)
     factors = np.eye(basis.rank)[None]
     if basis.whitened:  # A second Cholesky factor, of the whitened rows, is as accurate as QR.
-        factors = _factors(rows.fold(sums.hessian, point), point, basis)
-    return _Slopes(error, error, excess, factors)
+        factors = _factors(sums.total(rows, sums.observed_hessian, point), point, basis)[:1]
+    return _Slopes(*_on_host(error, error, excess), factors)  # type: ignore[call-arg]
 
 
-_params_of = jax.jit(Problem.params)
+@compiled
+def _least_error(problem: Problem, gram: GramFactor, theta: jax.Array) -> tuple[jax.Array, ...]:
+    """The mean squared error at the optimum, that at θ less it, and the share of digits kept."""
+    quadratic = Quadratic.of(problem)
+    best = jnp.pad(theta[:-1] - gram.solve(quadratic.gradient(theta)[:-1]), ((0, 1), (0, 0)))
+    loss = quadratic.loss(best)
+    return 2 * loss, _excess(quadratic, theta - best), quadratic.digits_left(best, loss)
 
 
-def _likelihood(rows: Rows, point: sums.Point, basis: Basis) -> _Slopes:
-    total = rows.fold(sums.slopes, point)
-    loss, pearson, coef, intercept = _on_host(total.loss, total.pearson, *total.gradient)
+@compiled
+def _excess_over(problem: Problem, theta: jax.Array, best: Coefficients) -> jax.Array:
+    return _excess(Quadratic.of(problem), theta - problem.theta(best))
+
+
+def _excess(quadratic: Quadratic, step: jax.Array) -> jax.Array:
+    return jnp.maximum((step * dot(quadratic.gram, step)).sum(axis=0), 0)
+
+
+def _likelihood(rows: Rows, point: sums.Evaluation, basis: Basis) -> _Slopes:
+    total = sums.total(rows, sums.slopes, point)
+    loss, pearson, gradient = _on_host(total.loss, total.pearson, total.gradient)
     factors = _factors(total.information, point, basis)
-    gradient = (np.vstack([intercept, coef]).T @ basis.in_sums).reshape(len(factors), 1, -1)
+    gradient = gradient.T.reshape(len(factors), 1, -1) @ _directions(point, basis)
     return _Slopes(2 * loss, pearson, ((gradient @ factors) ** 2).sum(axis=(1, 2)), factors)
 
 
-def _factors(grams: sums.Grams, point: sums.Point, basis: Basis) -> np.ndarray:
+def _directions(point: sums.Evaluation, basis: Basis) -> np.ndarray:
+    """`in_sums` for each equation. Coupled classes are measured against the first."""
+    return (
+        np.kron(np.eye(point.theta.shape[1])[:, 1:], basis.in_sums)
+        if point.coupled
+        else basis.in_sums
+    )
+
+
+def _factors(found: Grams | Coupled, point: sums.Evaluation, basis: Basis) -> np.ndarray:
     """Upper triangular, so that the slopes do not depend on the intercept's direction."""
-    directions = repeated(basis.in_sums, _n_equations(point))
-    hessians = directions.T @ grams.matrices(point.coupled) @ directions
+    directions = _directions(point, basis)
+    hessians = directions.T @ sums.matrices(found) @ directions
     try:
-        lowers = np.linalg.cholesky(hessians)
-        identity = np.eye(hessians.shape[1])
-        return np.array([solve_triangular(lower, identity, lower=True).T for lower in lowers])
-    except (np.linalg.LinAlgError, ValueError):
-        raise ValueError(
+        # Nothing is swapped in inverting an upper triangle, so this is plain substitution.
+        return np.linalg.inv(np.linalg.cholesky(np.asarray_chkfinite(hessians)).mT)
+    except ValueError:
+        raise InputError(
             "The likelihood is flat or not finite at these coefficients, so they have no standard "
             "errors. Check that these are the rows of the fit, and that no feature gives y away."
         ) from None
@@ -252,20 +264,28 @@ def _require_same_rows(optimum: Optimum) -> None:
     # Small weights would widen the errors of a fixed dispersion until anything passed.
     noise = optimum.noise if optimum.has_dispersion else np.minimum(optimum.noise, 1 / count)
     # Rounding the coefficients moves the prediction, which shows beside a near-perfect fit.
-    coef, level = _on_host(optimum.point.params.coef, model.level)
+    theta, at_center = _on_host(optimum.point.theta, model.at_center)
     eps = max(optimum.basis.eps, float(np.finfo(model.coef.dtype).eps))
-    rounding = eps * (64 * (1 + np.abs(coef).sum(axis=0)) + 2 * np.abs(level) / optimum.y_scale)
+    rounding = eps * (
+        64 * (1 + np.abs(theta[:-1]).sum(axis=0)) + 2 * np.abs(at_center) / optimum.y_scale
+    )
     rounding = rounding.sum() if optimum.point.coupled else rounding
     remedy = "Pass the X, y, weights and offset of the fit"
     if not (near := optimum.excess <= _FARTHEST**2 * noise + rounding**2).all():
         with np.errstate(divide="ignore", invalid="ignore"):
             distance = np.sqrt(optimum.excess / noise)[~near].max()
-        raise ValueError(
-            f"The coefficients are {distance:.3g} standard errors from the optimum for this data, "
-            f"so standard errors and p-values would mislead. {remedy}, or refit with solver=None."
+        raise InputError(
+            "The coefficients are {distance:.3g} standard errors from the optimum for this data, "
+            "so standard errors and p-values would mislead. {remedy}, or refit with `solver=None`.",
+            distance=distance,
+            remedy=remedy,
         )
     if differing := _differing(optimum, eps, rounding):
-        raise ValueError(f"These rows have {differing} than those of the fit. {remedy}.")
+        raise InputError(
+            "These rows have {differing} than those of the fit. {remedy}.",
+            differing=differing,
+            remedy=remedy,
+        )
 
 
 def _differing(optimum: Optimum, eps: float, rounding: np.ndarray) -> str | None:
@@ -280,7 +300,7 @@ def _differing(optimum: Optimum, eps: float, rounding: np.ndarray) -> str | None
         ) * basis.factor
         if not np.allclose(mean, basis.center, rtol=100 * eps, atol=eps**0.3):
             return "other means"
-    squared = isinstance(model.loss, Squared)
+    squared = model.loss.quadratic
     units = (optimum.y_scale / np.asarray(model.y_scaler.scale, float)) ** 2 if squared else 0.5
     loss, blur = (
         np.mean(units * part)
@@ -293,8 +313,8 @@ def _differing(optimum: Optimum, eps: float, rounding: np.ndarray) -> str | None
     )
 
 
-def _n_equations(point: sums.Point) -> int:
-    return len(point.params.intercept) - 1 if point.coupled else 1
+def _n_equations(point: sums.Evaluation) -> int:
+    return point.theta.shape[1] - 1 if point.coupled else 1
 
 
 def _on_host(*arrays: Any) -> list[np.ndarray]:

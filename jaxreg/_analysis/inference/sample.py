@@ -1,25 +1,20 @@
 """The rows that a model was fitted on, and the models that inference is valid for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..._core.pytrees import is_traced
 from ..._core.status import FAILED
-from ..._data.frames.sources import Source, align, as_values
-from ..._data.narrowing import with_weights_over
-from ..._data.schema import is_frame
-from ..._data.streams.sources import Stream
+from ..._data.options import DataOptions, Roles
 from ..._model.display import spelt
-from ..._model.inputs import require_rows
 from ..._model.model import Model
-from ..._model.prediction import NewRows, Predictor, default_roles, new_rows, target_for
-from ..._model.streams.surveys import Roles
+from ..._model.new_rows import NewRows, data_for, require_one_model
+from ..._runtime.messages import InputError
+from ..._runtime.modes import eagerly
+from ..._runtime.pytrees import is_traced
 from ..._solvers.solver import is_wide
-from .clusters import factorized, require_clusters
-from .streamed import streamed_rows
 
 _COUNTS = {"precision": False, "count": True, "counts": True, "frequency": True}
 
@@ -32,19 +27,18 @@ def are_counts(weights_are: str) -> bool:
 
 def check_level(level: float) -> None:
     if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        raise InputError(
+            "`level` must be between 0 and 1, such as 0.95, not {given!r}.", given=level
+        )
 
 
 def check_model(model: Model, *data: Any) -> None:
     """Refuse a model whose standard errors the formulas do not give."""
-    if not isinstance(model, Model):
-        raise TypeError(f"The first argument must be a fitted Model, not {type(model).__name__}.")
+    require_one_model(model)
     if is_traced([model.coef, *(values for values in data if hasattr(values, "dtype"))]):
         raise TypeError("Inference works only outside jit, vmap and grad.")
-    if model.center.ndim != 1:
-        raise ValueError("This model holds many fits; pick one with jax.tree.map.")
     if int(model.info.status) & FAILED:
-        raise ValueError("This fit failed, so it has no coefficients; see model.info.status.")
+        raise InputError("This fit failed, so it has no coefficients; see model.info.status.")
     penalty = model.penalty
     if penalty and (
         np.any(penalty.alpha) or any(b is not None for b in (penalty.lower, penalty.upper))
@@ -67,62 +61,54 @@ class Sample:
     new: NewRows
     counts: bool
     """Whether a weight is a number of equal rows, and not a precision."""
-    log_weights: float | None = None
-    """For a stream with weights, the sum of their logarithms."""
 
     @property
     def weighted(self) -> bool:
-        return self.new.data.table.weights is not None or self.log_weights is not None
+        return self.new.data.outline.weights is not None
 
     @property
     def weight_unit(self) -> float:
-        return float(self.new.weight_unit or 1)
+        return float(self.new.placement.origin.weight_unit or 1)
 
     @property
-    def origin(self) -> np.ndarray:
+    def origin(self) -> Any:
         """What was taken from the features before they were narrowed to float32, if anything."""
-        return np.asarray(self.model.center, float) - self.new.predictor.numbers[:-1, 0]
+        origin = self.new.placement.origin.X
+        return 0 if origin is None else origin[: len(self.model.center)].astype(float)
 
 
 def sample_of(
-    model: Model,
-    X: Any,
-    y: Any,
-    weights: Any,
-    weights_are: str,
-    offset: Any,
-    missing: str | None,
-    cluster: Any = None,
+    model: Model, X: Any, options: DataOptions, weights_are: str, one_pass: bool = False
 ) -> Sample:
-    """What is None is found as the fit found it: by the name of its column."""
-    check_model(model, X, y, weights, offset)
-    counts, schema = are_counts(weights_are), model.schema
-    if missing is None:  # A fit that drops rows always has a schema.
-        all_used = getattr(X, "shape", ())[:1] == (int(model.info.n_rows),)
-        missing = "raise" if schema is None or (all_used and not schema.impute) else "drop"
-    if isinstance(X, Stream):
-        new, log_weights = streamed_rows(model, X, Roles(y, weights, offset), missing, cluster)
-    else:
-        require_rows(X)
-        weights = default_roles(model).weights if weights is None and is_frame(X) else weights
-        new = new_rows(
-            model, X, target_for(model, X, y), weights=weights, offset=offset, missing=missing
-        )
-        log_weights = None
-    sample = Sample(model, new, counts, log_weights)
-    if new.rows.n_rows == 0 or is_wide(new.rows.n_rows, new.rows.n_features):
-        raise too_few_rows(new.rows.n_rows, model.coef.size)
+    """A role that is None is found as the fit found it: by the name of its column."""
+    counts = are_counts(weights_are)
+    data = data_for(model, X, options, has_weights=True)
+    if not one_pass:
+        data.require_passes()
+    with eagerly(np.float64):
+        data = data.measured(model.loss, model.at_center.size, True)
+    if (n_rows := data.outline.n_rows) == 0 or is_wide(n_rows, len(model.center)):
+        raise too_few_rows(n_rows, model.coef.size)
+    # Without an intercept, moving the features would change the model.
+    sample = Sample(model, NewRows.of(model, data, may_move=model.provenance.intercept), counts)
     if not sample.weighted and model.provenance.weighted:
-        raise ValueError(
+        raise InputError(
             "The fit had weights, and the errors depend on them; pass the same `weights`."
         )
-    if model.provenance.intercept or not sample.origin.any():
-        return sample
-    # Without an intercept, moving the features would change the model.
-    numbers = np.array(new.predictor.numbers)
-    numbers[:-1, 0] = model.center
-    rows = new.placement.rows(with_weights_over(new.data.table, new.weight_unit), schema)
-    return replace(sample, new=replace(new, rows=rows, predictor=Predictor(numbers, model.loss)))  # type: ignore[arg-type]
+    return sample
+
+
+def options_for(
+    model: Model, X: Any, roles: Roles, missing: str | None, **tags: Any
+) -> DataOptions:
+    """By default, the rows that the fit dropped are dropped again."""
+    check_model(model, X, *roles)
+    if missing is None:  # A fit that drops rows always has a schema.
+        schema, all_used = model.schema, getattr(X, "shape", ())[:1] == (int(model.info.n_rows),)
+        missing = "raise" if schema is None or (all_used and not schema.impute) else "drop"
+    return DataOptions(
+        roles, missing=missing, tags={name: tag for name, tag in tags.items() if tag is not None}
+    )
 
 
 def too_few_rows(n_rows: float, n_coefficients: int) -> ValueError:
@@ -132,31 +118,9 @@ def too_few_rows(n_rows: float, n_coefficients: int) -> ValueError:
     )
 
 
-def cluster_codes(sample: Sample, X: Any, cluster: Any) -> np.ndarray:
-    """A cluster number for each row that counts, from labels or the name of their column."""
-    table, source = sample.new.data.table, Source(X) if is_frame(X) else None
-    labels: Any
-    if pd.api.types.is_scalar(cluster):
-        if source is None:
-            raise TypeError(f"cluster={cluster!r} names a column, which needs X to be a DataFrame.")
-        labels = source.values(source.find(cluster, "given as cluster"))
-    else:
-        labels = as_values(align(cluster, source.index if source else None, "cluster"))
-    n_rows = source.n_rows if source else len(X)
-    if labels.shape != (n_rows,) and source and all(map(source.matches, labels[:9].tolist())):
-        raise ValueError("cluster names several columns, and only one is supported.")
-    if labels.shape != (n_rows,):
-        raise ValueError(
-            f"cluster has shape {labels.shape}, but X has {n_rows:,} rows; pass one label per row."
-        )
-    codes, found = factorized(table, labels)
-    require_clusters(len(found))
-    return codes
-
-
 def row_index(new: NewRows) -> pd.Index:
     """The labels that these rows had in the input, or else their positions."""
-    labels = new.data.table.labels
+    labels = new.data.outline.labels
     if labels is None:
-        return pd.RangeIndex(new.data.table.n_rows)
+        return pd.RangeIndex(new.data.outline.n_rows)
     return labels if isinstance(labels, pd.Index) else pd.Index(labels)

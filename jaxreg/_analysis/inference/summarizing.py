@@ -6,19 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..._core.entry import in_usual_modes
-from ..._core.losses import Squared
-from ..._data.arrays import shared_index
-from ..._data.streams.sources import Stream
-from ..._model.display import output_names, spelt, term_names
-from ..._model.model import Model
-from .covariance import Covariance, covariance_of, kind_of
+from ..._data.options import Roles
+from ..._model.display import spelt
+from ..._model.model import Model, output_names, term_names
+from ..._runtime.modes import in_usual_modes
+from .clusters import cluster_scatter
+from .covariance import Sandwich, covariance_of, kind_of
 from .likelihood import log_likelihood
 from .optimum import Optimum, optimum_of
-from .sample import check_level, cluster_codes, sample_of
-from .streamed import check_stream, streamed_scatter
+from .sample import check_level, options_for, sample_of
 from .summary import COLUMNS, Summary
-from .sums import cluster_scatter
 
 
 @in_usual_modes
@@ -60,18 +57,17 @@ def summarize(
     """
     kind = kind_of(cov, cluster is not None)
     check_level(level)
-    if isinstance(X, Stream):
-        check_stream(X, model, kind, cluster)
-    if not hasattr(X, "iloc"):
-        shared_index(y, weights, offset, cluster=cluster)
-    sample = sample_of(model, X, y, weights, weights_are, offset, missing, cluster)
+    options = options_for(model, X, Roles(y, weights, offset), missing, cluster=cluster)
+    least_squares = model.loss.quadratic
+    sample = sample_of(
+        model, X, options, weights_are, one_pass=least_squares and kind == "classical"
+    )
     with sample.new.placement.scope():
         optimum = optimum_of(sample)
-        clusters = None if cluster is None else _clusters(optimum, X, cluster)
+        clusters = None if cluster is None else cluster_scatter(sample.new, optimum.point)
         covariance = covariance_of(optimum, kind, clusters)
         likelihood = log_likelihood(optimum)
 
-    least_squares = isinstance(model.loss, Squared)
     n_clusters = None if clusters is None else clusters[1]
     freedom = optimum.df_resid if n_clusters is None else n_clusters - 1
     if use_t := least_squares and kind == "classical" if use_t is None else use_t:
@@ -121,19 +117,10 @@ def quantile(level: float, freedom: float | None) -> float:
     return -float(special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail))
 
 
-def _clusters(optimum: Optimum, X: Any, cluster: Any) -> tuple[np.ndarray, int]:
-    rows: Any = optimum.rows
-    if isinstance(X, Stream):
-        return streamed_scatter(rows, optimum.point, cluster)
-    codes = cluster_codes(optimum.sample, X, cluster)
-    counted = optimum.sample.new.data.table.counted
-    return cluster_scatter(rows, optimum.point, counted, codes), int(codes.max()) + 1
-
-
-def _estimates(optimum: Optimum, covariance: Covariance) -> tuple[np.ndarray, ...]:
+def _estimates(optimum: Optimum, covariance: Sandwich) -> tuple[np.ndarray, ...]:
     """The coefficients and errors of all targets end to end, and each target's covariance."""
     model, basis = optimum.sample.model, optimum.basis
-    slopes = np.asarray(model.coef, float).reshape(len(basis.root), model.level.size)
+    slopes = np.asarray(model.coef, float).reshape(len(basis.root), model.at_center.size)
     coef = np.vstack([np.ravel(np.asarray(model.intercept, float)), slopes]).T
     coef = coef[1:] - coef[0] if optimum.point.coupled else coef
     shown = np.tile(np.arange(coef.shape[1]) >= 1 - basis.intercept, optimum.n_equations)
@@ -156,7 +143,7 @@ def _figures(optimum: Optimum, likelihood: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _explained(optimum: Optimum, covariance: Covariance, freedom: float) -> dict[str, Any]:
+def _explained(optimum: Optimum, covariance: Sandwich, freedom: float) -> dict[str, Any]:
     """The figures of least squares. F is the Wald test that every slope is 0."""
     basis, first = optimum.basis, int(optimum.basis.intercept)
     count = basis.rank - first

@@ -1,81 +1,190 @@
 """Dealing rows into folds, and the statistics of each fold and of all the others."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..._core.batching import batches_from
-from ..._core.entry import unmasked
-from ..._core.keys import key_words
-from ..._core.losses import Logistic, Loss
+from ..._core.checks import unmasked
+from ..._core.keys import key_words, needs_key
+from ..._core.loss import Loss
 from ..._core.rows import Rows
-from ..._core.scaling import extremes_of
-from ..._core.statistics import Moments, merge_moments, moments_of
-from ..._model.inputs import Data
-from ..._solvers.problem import CheckedTargets, Problem, problem_of
-from ..._solvers.training import Job
-from ..subsets import weights_of
+from ..._core.scaling import Statistics
+from ..._data.dataset import Dataset
+from ..._data.host.rows import HostRows
+from ..._data.imputation import filled, imputed_means
+from ..._data.schema import is_frame
+from ..._data.table import Table, take
+from ..._model.task import Task
+from ..._runtime.messages import InputError
+from ..subsets import gapped_numbers, on_every_core, order_by, weights_of
+from .sweeps import LazyRows
 
 
-def deal(data: Data, loss: Loss, X: Any, folds: Any, key: Any) -> np.ndarray:
+class Split(NamedTuple):
+    """A held-out fold and the other rows."""
+
+    training: Statistics
+    held_out: Statistics
+    training_rows: LazyRows
+    held_out_rows: LazyRows
+
+
+class Splits(NamedTuple):
+    total: Statistics
+    each: list[Split]
+    numbers: Any = None
+    """Each row's fold, if the rows are in memory."""
+
+
+@dataclass(frozen=True)
+class Folds:
+    """How many folds to draw and with what key, or else each row's fold."""
+
+    count: int = 0
+    key: Any = None
+    numbers: Any = None
+
+    @classmethod
+    def of(cls, X: Any, folds: Any, key: Any) -> Self:
+        first: Any = folds[0] if isinstance(folds, list | tuple) and folds else None
+        if hasattr(folds, "split") or np.ndim(
+            first[0] if isinstance(first, tuple | list) else first
+        ):
+            raise TypeError("folds must be a count, or each row's fold number.")
+        if not np.ndim(folds):
+            if not isinstance(folds, int | np.integer) or folds < 2:
+                raise InputError(
+                    "`folds` must be a count from 2 up, or each row's fold, not {given}.",
+                    given=folds,
+                )
+            if key is None:
+                raise needs_key("Folds are")
+            return cls(int(folds), key_words(key))
+        if hasattr(folds, "iloc") and hasattr(X, "iloc"):
+            from ..._data.frames.frame import align
+
+            folds = align(folds, X.index, "folds")
+        numbers = unmasked(folds)
+        if numbers.ndim > 1 or numbers.dtype.kind not in "biuf" or not np.isfinite(numbers).all():
+            raise _miscounted(numbers, "")
+        return cls(numbers=numbers)
+
+    def order(self, first: int, n_rows: int, runs: int = 1) -> np.ndarray:
+        """`runs` keyed permutations of `n_rows`, end to end. Each size drawn is compiled."""
+        size = n_rows if runs > 1 else max(1 << (n_rows - 1).bit_length(), 4096)
+        drawn = batches_from(
+            self.key, first % 2**31, n_rows, 1 << (runs - 1).bit_length(), size, "shuffle"
+        )
+        return np.asarray(drawn)[:runs, :n_rows].ravel()
+
+    def require_length(self, n_rows: int) -> None:
+        if self.numbers is not None and len(self.numbers) != n_rows:
+            raise _miscounted(self.numbers, f" {n_rows:,}")
+
+
+def _miscounted(numbers: np.ndarray, count: str) -> InputError:
+    return InputError(
+        "`folds` has shape {shape} and dtype {dtype}; pass a fold number for each of the{count} "
+        "rows, with none missing.",
+        shape=numbers.shape,
+        dtype=numbers.dtype,
+        count=count,
+    )
+
+
+def all_but_each(parts: Sequence[Statistics], rest: Statistics | None = None) -> Iterator[Any]:
+    """For each part, all the others merged. Taking it from the total would leave its trace."""
+    if len(parts) == 1:
+        yield rest
+        return
+    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    for own, other in (halves, halves[::-1]):
+        yield from all_but_each(
+            own, reduce(Statistics.merged, other if rest is None else [*other, rest])
+        )
+
+
+def splits_in_memory(task: Task, folds: Folds, X: Any) -> Splits:
+    placement, table, numbers = task.placement, task.data.outline, _dealt(task, folds, X)
+    weights, gapped, rows = weights_of(table), gapped_numbers(task.data, X), placement.rows(table)
+    # A bad value in a row of weight 0 is refused, as by `fit`, so those rows are read too.
+    order, ends = order_by(np.maximum(numbers, 0), count := numbers.max() + 1)
+
+    def table_for(fold: int) -> Table:
+        if gapped is None:
+            return table
+        return replace(
+            table, numbers=filled(gapped, imputed_means(gapped, weights * (numbers != fold)))
+        )
+
+    def training(fold: int) -> Rows:
+        return placement.rows(replace(table_for(fold), weights=weights * (numbers != fold)))
+
+    def held_out(fold: int) -> Rows:
+        own = order[ends[fold] : ends[fold + 1]]
+        if gapped is None and isinstance(rows, HostRows):
+            return rows.subset(own)
+        return placement.rows(take(table_for(fold), own))
+
+    parts = on_every_core(placement, lambda fold: task.statistics(held_out(fold)), range(count))
+    if gapped is None:
+        total, others = reduce(Statistics.merged, parts), list(all_but_each(parts))
+    else:  # Each split fills the gaps in its own way.
+        total, others = (
+            task.statistics(rows),
+            [task.statistics(training(fold)) for fold in range(count)],
+        )
+    each = [
+        Split(others[i], parts[i], partial(training, i), partial(held_out, i)) for i in range(count)
+    ]
+    return Splits(total, each, numbers)
+
+
+def _dealt(task: Task, folds: Folds, X: Any) -> np.ndarray:
     """Each row's fold, counting from 0, or -1 for a row of weight 0."""
-    counted = np.flatnonzero(weights_of(data.table) > 0)
-    if not len(counted):
+    data, table, loss = task.data, task.data.outline, task.job.spec.loss
+    counted = np.flatnonzero(weights_of(table) > 0)
+    if not (n := len(counted)):
         raise data.fault(loss)
-    classes = _classes(data, loss)
-    numbers = np.full(data.table.n_rows, -1)
-    if np.ndim(folds):
-        numbers[counted] = np.unique(_given(data, X, folds)[counted], return_inverse=True)[1]
+    classes, numbers = _classes(data, loss), np.full(table.n_rows, -1)
+    if folds.numbers is not None:
+        numbers[counted] = np.unique(_given(table, folds, X)[counted], return_inverse=True)[1]
         if numbers.max() < 1:
-            raise ValueError("folds puts every row in one fold; use two or more.")
+            raise InputError("`folds` puts every row in one fold; use two or more.")
+    elif folds.count > n:
+        raise InputError(
+            "`folds` must be a count from 2 to the {n:,} rows, not {given}.", n=n, given=folds.count
+        )
     else:
-        n = len(counted)
-        if not isinstance(folds, int | np.integer) or not 2 <= folds <= n:
-            raise ValueError(
-                f"folds must be a count from 2 to the {n:,} rows, or each row's fold, not {folds}."
-            )
-        if key is None:
-            raise ValueError("Folds are drawn at random, so pass a key, such as key=0.")
-        slots = max(1 << (n - 1).bit_length(), 4096)  # Few sizes, as each is compiled.
-        order = counted[np.asarray(batches_from(key_words(key), 0, n, 1, slots, "shuffle"))[0, :n]]
+        order = counted[folds.order(0, n)]
         if classes is not None:  # Dealing class by class spreads each one evenly too.
             order = order[np.argsort(classes[order], kind="stable")]
-        numbers[order] = np.arange(n) % folds
-    if classes is not None and data.classes is not None:
-        _check_classes(data.classes, classes[counted], numbers[counted])
+        numbers[order] = np.arange(n) % folds.count
+    if classes is not None and data.coding.classes is not None:
+        _check_classes(data.coding.classes, classes[counted], numbers[counted])
     return numbers
 
 
-def _given(data: Data, X: Any, folds: Any) -> np.ndarray:
-    if hasattr(folds, "iloc") and hasattr(X, "iloc"):
-        from ..._data.frames.sources import align
+def _given(table: Table, folds: Folds, X: Any) -> np.ndarray:
+    if table.kept is None or len(folds.numbers) == len(table.kept):  # Such as an earlier result's.
+        folds.require_length(table.n_rows)
+        return folds.numbers
+    from ..._data.frames.frame import Frame
 
-        folds = align(folds, X.index, "folds")
-    folds, kept = unmasked(folds), data.table.kept
-    if kept is None or len(folds) == len(kept):  # Such as those of an earlier result.
-        n, kept = data.table.n_rows, None
-    else:
-        from ..._data.frames.sources import Source
-
-        n = len(X) if hasattr(X, "shape") or isinstance(X, list | tuple) else Source(X).n_rows
-    if folds.shape != (n,) or folds.dtype.kind not in "biuf" or not np.isfinite(folds).all():
-        raise ValueError(
-            f"folds has shape {folds.shape} and dtype {folds.dtype}; pass a fold number for each "
-            f"of the {n:,} rows, with none missing."
-        )
-    return folds if kept is None else folds[kept]
+    folds.require_length(Frame(X).n_rows if is_frame(X) else len(X))
+    return folds.numbers[table.kept]
 
 
-def _classes(data: Data, loss: Loss) -> np.ndarray | None:
+def _classes(data: Dataset, loss: Loss) -> np.ndarray | None:
     """Each row's class number, if y is one column of those and not of proportions."""
-    y = np.asarray(data.table.y).reshape(data.table.n_rows, -1) if loss.classifies else None
-    if y is None or data.classes is None or y.shape[1] > 1:
+    y = np.asarray(data.outline.y).reshape(data.outline.n_rows, -1) if loss.classifies else None
+    if y is None or data.coding.classes is None or y.shape[1] > 1:
         return None
-    whole = np.isin(y, np.arange(2 if isinstance(loss, Logistic) else len(data.classes))).all()
+    whole = np.isin(y, np.arange(len(data.coding.classes))).all()
     return y[:, 0].astype(np.intp) if whole else None
 
 
@@ -89,36 +198,3 @@ def _check_classes(labels: Sequence[Any], classes: np.ndarray, folds: np.ndarray
             f"fold, so the fit that holds them out could not predict it. Drop the class, merge it "
             f"with another, or spread it over two folds."
         )
-
-
-class Statistics(NamedTuple):
-    """All that posing a problem needs of some rows."""
-
-    moments: Moments
-    extremes: tuple[jax.Array, jax.Array] | None
-    """For min-max scaling."""
-
-    @classmethod
-    def of(cls, rows: Rows, job: Job) -> "Statistics":
-        moments = moments_of(rows, CheckedTargets(job.goal.loss), pairwise=job.pairwise)
-        extremes = extremes_of(rows) if job.goal.scaling == "minmax" else None
-        return jax.block_until_ready(cls(moments, extremes))
-
-    def problem(self, job: Job, n_features: int) -> Problem:
-        return problem_of(job.goal, self.moments, self.extremes, n_features)
-
-
-@jax.jit
-def merged(a: Statistics, b: Statistics) -> Statistics:
-    extremes = jax.tree.map(jnp.maximum, a.extremes, b.extremes)
-    return Statistics(merge_moments(a.moments, b.moments), extremes)
-
-
-def all_but_each(parts: Sequence[Statistics], rest: Statistics | None = None) -> Iterator[Any]:
-    """For each part, all the others merged. Taking it from the total would leave its trace."""
-    if len(parts) == 1:
-        yield rest
-        return
-    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-    for own, other in (halves, halves[::-1]):
-        yield from all_but_each(own, reduce(merged, other if rest is None else [*other, rest]))

@@ -7,23 +7,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._core.entry import in_usual_modes
-from ..._core.losses import SQUARED, LossLike, as_loss
+from ..._core.custom_loss import LossLike, as_loss
+from ..._core.losses import SQUARED
 from ..._core.penalties import Lasso, Penalty
 from ..._core.rows import Rows
 from ..._core.status import FAILED
-from ..._model.inputs import Data
-from ..._model.jobs import data_to_fit, goal_of, job_of
+from ..._data.dataset import Dataset
+from ..._data.inputs import training_data
+from ..._data.options import DataOptions, Roles
 from ..._model.model import Model
 from ..._model.reporting import report
-from ..._model.running import rows_of
+from ..._model.task import Request, Task
+from ..._runtime.messages import InputError
+from ..._runtime.modes import in_usual_modes
+from ..._runtime.programs import compiled_for
 from ..._solvers.problem import Problem
 from ..._solvers.solver import Run, Solution, Solver
 from ..._solvers.training import Fitted, fitted_of
 from ..statuses import report_all
-from ..subsets import require_eager
-from ..tasks import Task, indexed
-from .sweeps import alpha_grid, sweep, with_exact_loss
+from ..subsets import indexed, require_eager
+from .sweeps import alpha_grid, sweep, with_loss
 
 LASSO = Lasso()
 
@@ -89,70 +92,48 @@ def fit_path(
     [[0.0], [1.5]]
     """
     require_eager("fit_path", X, y, weights, offset, penalty, alphas, loss)
-    loss = as_loss(loss)
-    data = data_to_fit(
-        X,
-        y,
-        loss,
-        solver,
-        penalty,
-        scaling,
-        intercept,
-        weights=weights,
-        offset=offset,
-        features=features,
-        categorical=categorical,
-        missing=missing,
-    )
-    task = path_task(data, loss, penalty, solver, scaling, intercept)
+    request = path_request(Request(as_loss(loss), penalty, solver, scaling, intercept))
+    options = DataOptions(Roles(y, weights, offset), features, categorical, missing)
+    task = Task.of(training_data(X, options, request.purpose), request, Run())
     with task.placement.scope():
-        rows = rows_of(data, task.placement, task.origin)
-        problem = data.problem(task.job.goal, rows, task.job.pairwise)
-        path = path_of(task, problem, rows, alphas)
-    report_path(path, path.status, data)
+        rows = task.data.rows(task.placement)
+        path = path_of(task, task.problem(task.statistics(rows)), rows, alphas)
+    report_path(path, path.status, task.data)
     return path
 
 
-def report_path(path: Path, statuses: Any, data: Data) -> None:
+def report_path(path: Path, statuses: Any, data: Dataset) -> None:
     """Raise as `fit` would if every alpha failed, and else warn once."""
     if np.all(np.asarray(path.status) & FAILED):
         report(path[0], data)
     report_all(statuses, [float(f"{alpha:.3g}") for alpha in path.alphas], "alphas")
 
 
-def path_task(
-    data: Data, loss: Any, penalty: Any, solver: Any, scaling: Any, intercept: Any
-) -> Task:
-    if not isinstance(penalty, Penalty):
-        raise TypeError(f"penalty must be one such as jaxreg.Lasso(), not {penalty!r}.")
-    goal = goal_of(data, loss, replace(penalty, alpha=1.0), scaling, intercept)
-    job = job_of(data, goal, solver, Run())
-    if job.solver.stepwise:
-        raise ValueError("A path needs a solver that goes to the optimum; use solver=None.")
-    job.solver.check(goal, data.table.n_rows, job.run, False)
-    return Task.of(data, job)
+def path_request(request: Request) -> Request:
+    if request.penalty is None:
+        raise TypeError("penalty must be one such as jaxreg.Lasso(), not None.")
+    if request.solver is not None and request.solver.stepwise:
+        raise InputError("A path needs a solver that goes to the optimum; use `solver=None`.")
+    return replace(request, penalty=replace(request.penalty, alpha=1.0))
 
 
 def path_of(task: Task, problem: Problem, rows: Rows, alphas: Any) -> Path:
     """`alphas` is as the user gave it."""
-    if not _is_valid(problem):
-        raise task.data.fault(task.job.goal.loss)
     if isinstance(alphas, int | np.integer) and not isinstance(alphas, bool) and alphas > 0:
         alphas = alpha_grid(problem, rows, task.job.solver, int(alphas))
     values = np.array(alphas, float)
     if values.ndim != 1 or not len(values) or not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError(
-            f"alphas must be a count, or a list of finite strengths of at least 0, not {alphas}."
+        raise InputError(
+            "`alphas` must be a count, or a list of finite strengths of at least 0, not {given}.",
+            given=alphas,
         )
-    solutions = with_exact_loss(problem, rows, sweep(problem, rows, task.job.solver, values))
-    return Path(values, task.models(_each_fitted(problem, solutions, task.job.flat)))
+    solutions = with_loss(problem, rows, sweep(problem, lambda: rows, task.job.solver, values))
+    fitted = _each_fitted(problem, solutions, task.job.flat)
+    return Path(
+        values, task.model(jax.tree.map(lambda each: np.asarray(each)[: len(values)], fitted))
+    )
 
 
-@jax.jit
-def _is_valid(problem: Problem) -> jax.Array:
-    return problem.valid
-
-
-@jax.jit(static_argnums=2)
+@compiled_for(2)
 def _each_fitted(problem: Problem, solutions: Solution, flat: bool) -> Fitted:
-    return jax.vmap(lambda solution: fitted_of(problem, solution, flat=flat))(solutions)
+    return jax.vmap(lambda solution: fitted_of(problem, solution, flat))(solutions)

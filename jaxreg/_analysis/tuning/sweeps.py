@@ -1,192 +1,164 @@
 """Solving one problem at many strengths of its penalty, each from the solution before."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from ..._core.block import Block, Params
-from ..._core.design import centred
-from ..._core.linalg import dot, epsilon, ratio
-from ..._core.losses import Loss, Squared
-from ..._core.pytrees import select
+from ..._core.linalg import ratio
 from ..._core.rows import Rows
 from ..._core.statistics import Moments
-from ..._data.host import HostRows
-from ..._model.streams.training import best_of_moments
-from ..._solvers.coordinate import CoordinateDescent, solve_along, wide_rows, with_alpha
-from ..._solvers.exact import Exact
-from ..._solvers.glm.objectives import null_intercept, null_sums, objective_of
-from ..._solvers.problem import Goal, Line, Problem, gradient_share
-from ..._solvers.quadratic.active_set import steepest_slope
-from ..._solvers.rowless import can_reread
+from ..._runtime.messages import InputError
+from ..._runtime.programs import compiled
+from ..._solvers.glm.objectives import null_theta
+from ..._solvers.lasso.active_set import steepest_slope
+from ..._solvers.lasso.solver import (
+    CoordinateDescent,
+    free_gram,
+    has_free_feature,
+    solve_along,
+    wide_rows,
+    with_alpha,
+)
+from ..._solvers.mean_loss import mean_losses, slope_at
+from ..._solvers.problem import Coefficients, Problem, Spec, standardized
 from ..._solvers.solver import Run, Solution, Solver
 
-
-def is_quadratic(goal: Goal, solver: Solver, alphas: Any = 1.0) -> bool:
-    """Whether a sweep is one program, which needs no rows if the moments are pairwise."""
-    # With no penalty at all, the rank may be at stake, and `Exact` must see the rows.
-    plain = goal.penalty is not None and goal.penalty.smooth and np.min(alphas) == 0
-    usual = isinstance(solver, Exact | CoordinateDescent)
-    return isinstance(goal.loss, Squared) and usual and not plain
+LazyRows = Callable[[], Rows]
+"""Called only where the moments will not do."""
 
 
-def sweep(problem: Problem, rows: Any, solver: Solver, alphas: np.ndarray) -> Solution:
-    """The solutions, stacked. Their `loss` may have cancelled: `with_exact_loss` mends that."""
+def is_direct(spec: Spec, solver: Solver) -> bool:
+    """Whether one program finds the solutions at all alphas above 0."""
+    return not solver.needs_rows(spec.loss)
+
+
+def sweep(problem: Problem, rows: LazyRows, solver: Solver, alphas: np.ndarray) -> Solution:
+    """The solutions in NumPy, stacked and `padded`. For squared loss, `with_loss` must follow."""
     order = np.argsort(-alphas, kind="stable")
-    falling = alphas[order].astype(problem.user_scale.dtype)
-    if is_quadratic(problem.goal, solver, alphas):
-        solver = solver if isinstance(solver, CoordinateDescent) else CoordinateDescent()
-        found = solve_along(solver, problem, wide_rows(problem, rows), falling)
-    elif not can_reread(rows):
-        each = [best_of_moments(with_alpha(problem, alpha), solver) for alpha in falling]
-        found = jax.tree.map(
-            lambda *parts: np.stack(parts), *(replace(s, root=None, residual_sd=None) for s in each)
-        )
-    elif isinstance(rows, HostRows) and rows.fits_one_window:
-        found = rows.compiled(_warm_sweep, problem, solver, falling)
-    else:
-        found = _warm_sweep(rows, problem, solver, falling)
-    return jax.tree.map(lambda stacked: np.asarray(stacked)[np.argsort(order)], found)
+    falling, parts = alphas[order].astype(problem.dtype), []
+    # With no penalty at all the rank may be at stake, which takes the solver itself.
+    count = int((falling > 0).sum()) if is_direct(problem.spec, solver) else 0
+    if count:
+        parts.append(_at_once(problem, rows, solver, falling[:count]))
+    if count < len(alphas):
+        parts += _in_turn(problem, rows(), solver, falling[count:])
+    places = padded(np.argsort(order))
+    return jax.tree.map(lambda *each: np.concatenate(each)[places], *parts)
 
 
-def _warm_sweep(rows: Rows, problem: Problem, solver: Any, alphas: Any) -> Solution:
-    def step(start: Line, alpha: Any) -> tuple[Line, Solution]:
-        if hasattr(solver, "solve_from"):
-            solution = solver.solve_from(with_alpha(problem, alpha), rows, start)
-        else:
-            solution = solver.solve(with_alpha(problem, alpha), rows, Run(), None)
-        return _next_start(solution.line, start), replace(solution, root=None, residual_sd=None)
+def padded(values: np.ndarray) -> np.ndarray:
+    """With the last repeated up to one of a few lengths, as each is compiled."""
+    length = next((n for n in (8, 32) if n >= len(values)), len(values) + -len(values) % 128)
+    return values[np.minimum(np.arange(length), len(values) - 1)]
 
-    start, solutions = _null_line(problem, rows), []
-    if rows.traced:
-        return lax.scan(step, start, alphas)[1]
+
+def _at_once(problem: Problem, rows: LazyRows, solver: Solver, alphas: np.ndarray) -> Solution:
+    solver = solver if isinstance(solver, CoordinateDescent) else CoordinateDescent()
+    problem, wide, gram = standardized(with_alpha(problem, alphas[0])), None, None
+    if not problem.has_gram or has_free_feature(problem):
+        wide, gram = wide_rows(problem, own := rows()), free_gram(problem, own)
+    found = _plain(solve_along(solver, problem, wide, gram, padded(alphas), len(alphas)))
+    return jax.tree.map(lambda stacked: stacked[: len(alphas)], found)
+
+
+def _in_turn(problem: Problem, rows: Rows, solver: Solver, alphas: np.ndarray) -> list[Solution]:
+    start, solutions = None, []
     for alpha in alphas:
-        start, solution = step(start, alpha)
-        solutions.append(solution)
-    return jax.tree.map(lambda *each: np.stack(each), *solutions)
+        found = _plain(solver.solve(with_alpha(problem, alpha), rows, Run(start=start), None))
+        start = found.coefs if all(np.isfinite(part).all() for part in found.coefs) else start
+        solutions.append(jax.tree.map(lambda part: part[None], found))
+    return solutions
 
 
-def _null_line(problem: Problem, rows: Rows) -> Line:
-    objective = _objective(problem)
-    intercept = null_intercept(objective, *rows.fold(null_sums, objective))
-    return _line(objective.problem, _zeros(problem)._replace(intercept=intercept))
+def _plain(solution: Solution) -> Solution:
+    """With only what every solver gives, in NumPy, and an entry of each for each fit."""
+    found = jax.tree.map(np.asarray, replace(solution, root=None, residual_sd=None))
+    status, steps, rank = (
+        np.broadcast_to(part, found.loss.shape).astype(np.int32)
+        for part in (found.status, found.steps, found.rank)
+    )
+    return replace(
+        found, status=status, steps=steps, rank=rank, gap=found.gap.astype(found.loss.dtype)
+    )
 
 
-@jax.jit
-def _next_start(line: Line, earlier: Line) -> Line:
-    return select(jnp.isfinite(line.coef).all() & jnp.isfinite(line.level).all(), line, earlier)
-
-
-def alpha_grid(problem: Problem, rows: Any, solver: Solver, count: int) -> np.ndarray:
+def alpha_grid(problem: Problem, rows: Rows, solver: Solver, count: int) -> np.ndarray:
     """Falling strengths, evenly spaced on a log scale, from where the penalty leaves no effect."""
-    problem, l1, l2 = _at_unit_strength(problem)
-    l1, l2 = np.asarray(l1), np.asarray(l2)
+    problem, *found = _at_unit_strength(problem)
+    zeros, l1, l2, curvature = map(np.asarray, found)
     if not l1.any() and not l2.any():
-        raise ValueError("Every factor is 0, so alpha has no effect; use `fit`.")
+        raise InputError(
+            "Each of the `factors` is 0, so alpha has no effect; fit without a penalty."
+        )
     if not l1.any():  # A ridge acts against the curvature, and never quite reaches 0.
-        curvature = float(_curvature(problem))
-        typical = curvature / np.median(l2[l2 > 0])
-        return np.geomspace(1e3 * curvature / l2[l2 > 0].min(), 1e-5 * typical, count)
-    quadratic = is_quadratic(problem.goal, solver)
-    on_moments = quadratic and problem.moments.correlation is not None
+        typical = float(curvature) / np.median(l2[l2 > 0])
+        return np.geomspace(1e3 * float(curvature) / l2[l2 > 0].min(), 1e-5 * typical, count)
 
-    def strongest(params: Params) -> float:
-        gradient = None if on_moments else rows.fold(gradient_share, problem, params).coef
-        return float(_strongest(problem, params, gradient)) or 1.0
+    def strongest(theta: Any) -> float:
+        return float(_strongest(problem, theta, slope_at(rows, problem, theta).gradient)) or 1.0
 
-    top = strongest(_zeros(problem) if quadratic else _params(problem, _null_line(problem, rows)))
-    penalty = problem.penalty
-    if not quadratic or any(v is not None for v in (penalty.factors, penalty.lower, penalty.upper)):
+    direct, penalty = is_direct(problem.spec, solver), problem.penalty
+    top = strongest(zeros if direct else null_theta(rows, problem))
+    if not direct or any(v is not None for v in (penalty.factors, penalty.lower, penalty.upper)):
         # All that the penalty does not reach must be fitted first.
-        line = sweep(problem, rows, solver, np.full(1, 1e3 * top)).line
-        found = strongest(_params(problem, jax.tree.map(lambda stacked: stacked[0], line)))
-        top = found * (1 + 1e-6) if np.isfinite(found) else top
-    underdetermined = int(problem.moments.count) <= problem.n_features
+        coefs = sweep(problem, lambda: rows, solver, np.full(1, 1e3 * top)).coefs
+        higher = strongest(np.asarray(thetas_of(problem, coefs))[0])
+        top = higher * (1 + 1e-6) if np.isfinite(higher) else top
+    underdetermined = int(problem.moments.count) <= np.count_nonzero(
+        np.asarray(problem.spec.is_real)
+    )
     return np.geomspace(top, top * (1e-2 if underdetermined else 1e-3), count)
 
 
-_zeros, _params, _line = jax.jit(Problem.zeros), jax.jit(Problem.params), jax.jit(Problem.line)
-_objective = jax.jit(objective_of)
+@compiled
+def _at_unit_strength(
+    problem: Problem,
+) -> tuple[Problem, jax.Array, jax.Array, jax.Array, jax.Array]:
+    """With θ of 0, the real features' L1 and L2 terms, and the curvature at the mean of y."""
+    problem = with_alpha(problem.standardized(), jnp.ones((), problem.dtype))
+    loss, curvature = problem.loss, jnp.ones((), problem.dtype)
+    if loss.homogeneity is None and not loss.classifies:
+        mean = problem.moments.mean[None, problem.n_features :]
+        curvature = loss.curvature(loss.link(mean), mean).mean()
+    l1, l2 = (term * problem.spec.is_real[:, None] for term in problem.terms[:2])
+    return problem, problem.zeros(), l1, l2, jnp.where(curvature > 0, curvature, 1)
 
 
-@jax.jit
-def _at_unit_strength(problem: Problem) -> tuple[Problem, jax.Array, jax.Array]:
-    problem = with_alpha(problem.standardized(), jnp.ones((), problem.user_scale.dtype))
-    return problem, problem.terms.l1, problem.terms.l2
-
-
-@jax.jit
-def _curvature(problem: Problem) -> jax.Array:
-    """Of the loss at the mean of y, in scaled units, or 1 if that says nothing."""
-    if problem.goal.loss.degree is not None or problem.goal.loss.classifies:
-        return jnp.ones(())
-    mean = (problem.moments.shift + problem.moments.remainder)[None, problem.n_features :]
-    curvature = problem.loss.curvature(problem.loss.link(mean), mean).mean()
-    return jnp.where(curvature > 0, curvature, 1)
-
-
-@jax.jit
-def _strongest(problem: Problem, params: Params, gradient: jax.Array | None) -> jax.Array:
+@compiled
+def _strongest(problem: Problem, theta: jax.Array, gradient: jax.Array) -> jax.Array:
     """The least strength at which the L1 part holds these coefficients where they are."""
-    if gradient is None:
-        gradient = dot(problem.gram(), params.coef) - problem.cross()
     terms = problem.terms
-    slope = steepest_slope(params.coef, gradient, terms._replace(l1=0 * terms.l1))
+    slope = steepest_slope(theta[:-1], gradient[:-1], terms._replace(l1=0 * terms.l1))
     return ratio(jnp.abs(slope), terms.l1).max()
 
 
-def total_losses(block: Block, loss: Loss, center: jax.Array, lines: Line) -> jax.Array:
-    """A kernel: the weighted sum of each target's loss, in y's units, for each stacked line."""
-    X = centred(block.X, center)
-    coef = jnp.moveaxis(lines.coef, 0, 1)
-    linear = X.times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:]) + lines.level
-    linear = linear if block.offset is None else linear + block.offset[:, None]
-    return jax.vmap(lambda each: block.total(loss(each, block.y)), in_axes=1)(linear)
+@compiled
+def thetas_of(problem: Problem, coefs: Coefficients) -> jax.Array:
+    return jax.vmap(problem.theta)(coefs)
 
 
-def mean_losses(problem: Problem, lines: Line, moments: Moments, rows: Any) -> np.ndarray:
-    """Each line's mean loss of each target, in y's units, on the rows that have these moments.
-
-    `rows()` gives those rows, and is called only if the moments do not hold the answer.
-    """
-    if isinstance(problem.goal.loss, Squared) and moments.correlation is not None:
-        losses, cancels = _squared_losses(problem, lines, moments)
-        if not cancels or not can_reread(rows()):
-            return np.maximum(losses, 0)
-    totals = rows().fold(total_losses, problem.goal.loss, _center(problem), lines)
-    return np.asarray(totals) / np.asarray(moments.weight)
+def losses_on(rows: Rows, moments: Moments, problem: Problem, coefs: Coefficients) -> np.ndarray:
+    """Each fit's mean loss of each target, in y's units, on any rows, which have these moments."""
+    problem = standardized(problem)
+    theirs = replace(problem, moments=moments, usable=problem.spec.is_real)
+    losses = np.asarray(mean_losses(rows, theirs, thetas_of(problem, coefs)))[:-1]
+    return losses * np.asarray(problem.y_scaler.scale) ** (problem.spec.loss.homogeneity or 0)
 
 
-def with_exact_loss(problem: Problem, rows: Rows, solutions: Solution) -> Solution:
-    """With the loss taken from the rows, if that from the moments has cancelled."""
-    if not isinstance(problem.goal.loss, Squared):
+def with_loss(problem: Problem, rows: Rows, solutions: Solution) -> Solution:
+    if not problem.spec.loss.quadratic:
         return solutions
-    losses = mean_losses(problem, solutions.line, problem.moments, lambda: rows)
-    return replace(solutions, loss=_reported(problem, losses))
+    problem = standardized(problem)
+    return replace(
+        solutions,
+        loss=_reported(problem, mean_losses(rows, problem, thetas_of(problem, solutions.coefs))),
+    )
 
 
-@jax.jit
+@compiled
 def _reported(problem: Problem, losses: jax.Array) -> jax.Array:
-    return problem.reported(losses / problem.y_scaler.scale**2)
-
-
-@jax.jit
-def _center(problem: Problem) -> jax.Array:
-    return problem.center
-
-
-@jax.jit
-def _squared_losses(problem: Problem, lines: Line, moments: Moments) -> tuple[jax.Array, jax.Array]:
-    assert moments.correlation is not None
-    p, shift, remainder = problem.n_features, moments.shift, moments.remainder
-    coef = lines.coef.mT
-    bias = (shift[p:] - lines.level) + remainder[p:]
-    bias -= dot(coef, shift[:p] - problem.center + remainder[:p])
-    coef, spread = coef * moments.spread[:p], moments.spread[p:]
-    gram, cross = moments.correlation[:, :p], moments.correlation[:, p:].T * spread[:, None]
-    error = spread**2 + (coef * (dot(coef, gram) - 2 * cross)).sum(axis=2) + bias**2
-    return error / 2, (error < epsilon(error) ** 0.4 * (spread**2 + (coef**2).sum(axis=2))).any()
+    return problem.reported(losses[:-1])

@@ -4,18 +4,19 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Unpack
 
+from ..._runtime.messages import InputError
 from .options import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class NoRows(ValueError):
+class NoRows(InputError):
     """A file has nothing below its first row, whose cells are `names` if it is a header."""
 
-    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.names = names
+    @property
+    def names(self) -> Sequence[str]:
+        return self.message.field("names")
 
 
 def read_frame(path: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> "pd.DataFrame":

@@ -10,6 +10,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._runtime.messages import Message
 from ..markers import MARKERS, MISSING, MISSING_AMONG_VALUES
 from .dates import parse_dates, parse_durations
 from .numbers import PLAIN, parse_numbers, respell
@@ -29,7 +30,7 @@ class ColumnType:
     unit: str = ""
     words: frozenset[str] = frozenset()
     """The markers, such as NA, that are words in this column and do not mean "missing"."""
-    doubt: str = field(default="", compare=False)
+    doubt: Message | str = field(default="", compare=False)
     """What the cells leave undecided, and how the user can decide it."""
 
     def __str__(self) -> str:
@@ -90,10 +91,14 @@ class Cells:
             return None
         return parse_numbers(self.written)
 
-    def locate(self, cell: str) -> str:
+    def locate(self, cell: str) -> Message:
         """`cell` and its row, for a message."""
         row = pc.index(self.texts, cell).as_py()
-        return f"{cell!r} in row {self.start + row}" if row >= 0 else repr(cell)
+        return (
+            Message("{cell!r} in {row}", cell=cell, row=self.start + row)
+            if row >= 0
+            else Message("{cell!r}", cell=cell)
+        )
 
     def convert(self, to: ColumnType) -> tuple[pa.Array, str | None]:
         """The typed column and None, or else text and the first cell that is not of the type."""

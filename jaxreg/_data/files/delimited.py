@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from ..._runtime.messages import InputError, InputWarning, warn
 from .formats import Content
 from .grids import SAMPLE_ROWS, Grid, to_table
 from .layout import LAYOUT_ROWS, Layout, Row, find_layout, is_note
@@ -64,12 +65,14 @@ def _guess_encoding(content: Content, legacy: Sequence[str]) -> str:
         telling = re.sub(rb"(?m)^[\t -~]*\r?\n", b"", file.read(200_000))
     encoding = chardet.detect(telling, include_encodings=(*UNICODE, *legacy))["encoding"]
     if encoding is None:
-        raise ValueError("this is not a text, JSON, Excel, Parquet or Stata file.")
+        raise InputError("this is not a text, JSON, Excel, Parquet or Stata file.")
     if (encoding := codecs.lookup(encoding).name) not in UNICODE:
-        warnings.warn(
-            f"The text is not UTF-8, and is read as {encoding}, which is a guess. Pass "
-            f"encoding={encoding!r} if its names and words look right, and another if not.",
-            stacklevel=2,
+        warn(
+            InputWarning(
+                "The text is not UTF-8, and is read as {name}, which is a guess. Pass "
+                "`encoding={name!r}` if its names and words look right, and another if not.",
+                name=encoding,
+            )
         )
     return encoding
 
@@ -132,9 +135,12 @@ def _fit_header(names: Row, rows: Sequence[Row], width: int, line: int) -> Row:
             return [*names, ""]
         if _are_numbered(rows, width):
             return ["", *names]  # R writes no name over its row numbers.
-    raise ValueError(
-        f"line {line} has {len(names)} cells, but the rows below it have {width}. Pass "
-        f"separator= if they are split wrongly, or skip={line} (with names=) to pass over it."
+    raise InputError(
+        "line {line} has {count} cells, but the rows below it have {width}. Pass `separator=` if "
+        "they are split wrongly, or `skip={line}` (with `names=`) to pass over it.",
+        line=line,
+        count=len(names),
+        width=width,
     )
 
 
@@ -270,10 +276,14 @@ class _Text:
                 # In a table of one column, an empty line above a row is a missing value.
                 rows += [[""]] * (empty_lines if self.width == 1 else 0) + [row]
             elif not is_note(row):
-                raise ValueError(
-                    f"line {end} has {len(row)} cells where the table has {self.width}: "
-                    f"{self.separator.join(row)[:80]!r}. Mend or delete it, or pass separator= "
-                    f"if {self.separator!r} is not the one."
+                raise InputError(
+                    "line {end} has {count} cells where the table has {width}: {cells!r}. Mend or "
+                    "delete it, or pass `separator=` if {separator!r} is not the one.",
+                    end=end,
+                    count=len(row),
+                    width=self.width,
+                    cells=self.separator.join(row)[:80],
+                    separator=self.separator,
                 )
             empty_lines = 0 if row else empty_lines + 1
             if row and end >= skipped + len(lines):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._runtime.messages import Message
 from .cells import TRUTH, Cells, ColumnType
 from .dates import DATE, DURATION, FORMATS, ISO, parse_dates
 from .numbers import AMBIGUOUS, CURRENCY, NUMBER, PLAIN, split_units
@@ -170,7 +171,9 @@ class Evidence:
             doubt = f"only some of its numbers end in {unit!r}. Write it after all or none."
             return ColumnType("text", words=words, doubt=doubt)
         if (mark := decimal or self._decimal_mark(marks)) is None:
-            return ColumnType("number", unit=unit, doubt="Pass decimal='.' or decimal=','.")
+            return ColumnType(
+                "number", unit=unit, doubt=Message("Pass `decimal='.'` or `decimal=','`.")
+            )
         is_plain = not unit and self.rows["plain"] == self.units[""]
         is_plain = is_plain and not (mark == "," and self.ambiguous)
         return ColumnType("plain" if is_plain else "number", mark, unit)
@@ -183,19 +186,21 @@ class Evidence:
             return None if self.mark == "," and self.rows["."] else self.mark
         return next(iter(marks)) if len(marks) == 1 else None
 
-    def _date_format(self) -> tuple[str, str]:
+    def _date_format(self) -> tuple[str, Message | str]:
         """The format that fits the most rows, and any doubt about it."""
         (best, most), *others = self.formats.most_common()
         if rivals := [form for form, count in others if count == most]:
-            choices = " or ".join(f"dates={form!r}" for form in (best, *rivals))
-            return (
-                best,
-                f"dates such as {self.first_date!r} can be read in several ways. Pass {choices}.",
-            )
+            choices = Message("`dates={form!r}`", form=best)
+            for form in rivals:
+                choices = Message("{others} or `dates={form!r}`", others=choices, form=form)
+            doubt = "dates such as {date!r} can be read in several ways. Pass {choices}."
+            return best, Message(doubt, date=self.first_date, choices=choices)
         if best in self.far_dates:
-            return best, (
-                f"the century of {self.far_dates[best]!r} is in doubt. Write the years in full, or "
-                f"pass dates={best!r} if they all lie in 1969 to 2068."
+            return best, Message(
+                "the century of {date!r} is in doubt. Write the years in full, or pass "
+                "`dates={form!r}` if they all lie in 1969 to 2068.",
+                date=self.far_dates[best],
+                form=best,
             )
         return best, ""
 

@@ -13,6 +13,8 @@ from typing import IO
 
 import pyarrow as pa
 
+from ..._runtime.messages import InputError
+
 DAMAGE = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 """What the decompressors raise for a damaged file, besides OSError."""
 
@@ -38,7 +40,7 @@ class Content:
     def __init__(self, path: str) -> None:
         self.path = os.path.expanduser(path)
         if os.path.exists(self.path) and not os.path.isfile(self.path):
-            raise ValueError("this is a folder or a pipe. Pass the path of one file.")
+            raise InputError("this is a folder or a pipe. Pass the path of one file.")
         with open(self.path, "rb") as file:
             start = file.read(8)
         self._unpack = next((f for key, f in _COMPRESSIONS.items() if re.match(key, start)), None)

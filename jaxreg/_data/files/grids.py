@@ -10,6 +10,7 @@ from itertools import chain, zip_longest
 import pandas as pd
 import pyarrow as pa
 
+from ..._runtime.messages import InputError
 from .formats import Content
 from .layout import LAYOUT_ROWS, Row, find_layout
 from .numbers import AMBIGUOUS, is_number
@@ -86,9 +87,9 @@ def open_json(content: Content) -> Grid:
         raise ValueError(f"this JSON is malformed in line {error.lineno}: {error.msg}.") from error
     is_records = records and all(isinstance(record, dict) for record in records)
     if not is_records or (len(records) == 1 and _holds_columns(records[0])):
-        raise ValueError(
-            'this JSON is not a list of records, such as [{"x": 1}, {"x": 2}]. Save it as one, '
-            'as to_json(orient="records") does in pandas.'
+        raise InputError(
+            'this JSON is not a list of records, such as [{{"x": 1}}, {{"x": 2}}]. Save it as '
+            'one, as to_json(orient="records") does in pandas.'
         )
     frame = pd.json_normalize(records).astype(object).fillna("")
     rows = [[_spell(cell) for cell in row] for row in frame.to_numpy()]

@@ -1,12 +1,12 @@
 """The types of a table's columns, which hold for every row of every file that it is read from."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 
+from ..._runtime.messages import InputError, InputWarning, Message, warn
 from ..markers import MISSING_AMONG_VALUES
 from .cells import Cells, ColumnType
 from .evidence import Evidence
@@ -15,7 +15,7 @@ from .options import ReadOptions
 Block = Mapping[str, Cells]
 """The same rows of some columns, by name."""
 
-_MEND = "Mend that cell, list it in `na_values`, or list the column in `text`."
+_MEND = Message("Mend that cell, list it in `na_values`, or list the column in `text`.")
 
 
 class Inference:
@@ -66,7 +66,15 @@ class Inference:
             self._report_doubt(name, block[name], to)
             columns[name], bad = block[name].convert(to)
             if bad is not None and to.kind in ("date", "duration"):
-                _warn(name, f"it holds {to}, but also {block[name].locate(bad)}. {_MEND}")
+                _warn(
+                    name,
+                    Message(
+                        "it holds {to}, but also {at}. {remedy}",
+                        to=to,
+                        at=block[name].locate(bad),
+                        remedy=_MEND,
+                    ),
+                )
         return columns
 
     def convert_next(self, block: Block) -> dict[str, pa.Array]:
@@ -84,8 +92,12 @@ class Inference:
             self._report_doubt(name, block[name], to)
             columns[name], bad = block[name].convert(to)
             if bad is not None and not to.is_verbatim:
-                raise ValueError(
-                    f"column {name!r} holds {to}, but also {block[name].locate(bad)}. {_MEND}"
+                raise InputError(
+                    "column {column!r} holds {to}, but also {at}. {remedy}",
+                    column=name,
+                    to=to,
+                    at=block[name].locate(bad),
+                    remedy=_MEND,
                 )
             if bad is not None:
                 self._used[name] = ColumnType("text")
@@ -113,9 +125,12 @@ class Inference:
 
     def _report_doubt(self, name: str, cells: Cells, to: ColumnType) -> None:
         if to.doubt and to.kind == "number":
-            raise ValueError(
-                f"column {name!r} has {cells.locate(self._evidence[name].ambiguous)}, where the "
-                f"mark may part decimals or thousands. {to.doubt}"
+            raise InputError(
+                "column {column!r} has {at}, where the mark may part decimals or thousands. "
+                "{doubt}",
+                column=name,
+                at=cells.locate(self._evidence[name].ambiguous),
+                doubt=to.doubt,
             )
         if to.doubt and to.kind == "text":
             _warn(name, to.doubt)
@@ -132,12 +147,16 @@ def _after(before: ColumnType | None, now: ColumnType, name: str) -> ColumnType:
         stays_text = before.kind == "text" and now.kind != "code"
         return replace(now, kind="text", form="") if stays_text else now
     if now != before:
-        raise ValueError(
-            f"column {name!r} was read as {before} in earlier rows, but now shows itself to be "
-            f"{now}. Write it one way throughout, pass decimal= or dates=, or list it in `text`."
+        raise InputError(
+            "column {column!r} was read as {before} in earlier rows, but now shows itself to be "
+            "{now}. Write it one way throughout, pass `decimal=` or `dates=`, or list it in "
+            "`text`.",
+            column=name,
+            before=before,
+            now=now,
         )
     return now
 
 
-def _warn(name: str, reason: str) -> None:
-    warnings.warn(f"Column {name!r} is left as text: {reason}", stacklevel=2)
+def _warn(name: str, reason: Message | str) -> None:
+    warn(InputWarning("Column {column!r} is left as text: {reason}", column=name, reason=reason))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
+from ..._runtime.messages import InputError
 from ..markers import MARKERS
 from .cells import TRUTH
 from .dates import DATE, DURATION
@@ -51,7 +52,7 @@ def find_layout(
     """The table among `rows`, which end on these `lines`. A doubtful header is refused."""
     filled = [i for i, row in enumerate(rows[: 20 * LAYOUT_ROWS]) if "".join(row).strip()]
     if not filled:
-        raise ValueError("the file is empty, or has nothing below the lines that `skip` passes.")
+        raise InputError("the file is empty, or has nothing below the lines that `skip` passes.")
     top = _Top(rows[: filled[:LAYOUT_ROWS][-1] + 1], lines, MARKERS | set(na_values))
     if header is False:
         return Layout(None, filled[0], top.width)
@@ -156,10 +157,13 @@ class _Top:
         values, words = self.count(second)
         if second < first and words > values and not self.recurring(second):
             line = self.lines[second]
-            raise ValueError(
-                f"line {line}, {self._shown(second)}, has words where the rows below it have "
-                f"values. If it is a row of units, delete it, or pass skip={line} with names=. If "
-                f"it holds the names, pass skip={line - 1}. If it is data, pass header=True."
+            raise InputError(
+                "line {line}, {second}, has words where the rows below it have values. If it is a "
+                "row of units, delete it, or pass `skip={line}` with `names=`. If it holds the "
+                "names, pass `skip={other}`. If it is data, pass `header=True`.",
+                line=line,
+                second=self._shown(second),
+                other=line - 1,
             )
 
     def _among_words(self, is_certain: bool) -> int | None:
@@ -207,9 +211,11 @@ class _Top:
         return repr(", ".join(self.rows[i])[:80])
 
     def _refuse(self, i: int) -> NoReturn:
-        raise ValueError(
-            f"cannot tell whether line {self.lines[i]}, {self._shown(i)}, holds names or data. "
-            "Pass header=True or header=False."
+        raise InputError(
+            "cannot tell whether line {lines}, {i}, holds names or data. Pass `header=True` or "
+            "`header=False`.",
+            lines=self.lines[i],
+            i=self._shown(i),
         )
 
 

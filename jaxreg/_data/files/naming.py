@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
+from ..._runtime.messages import InputError
+
 Index = dict[str, str | None]
 """Each column that labels the rows, and its name as an index."""
 
@@ -21,7 +23,11 @@ def name_columns(header: Sequence[str], names: Sequence[str] | None = None) -> l
     """The user's `names`, or else x3 for a third column that has none, and a.1 for a second a."""
     if names is not None:
         if isinstance(names, str) or not len(set(names)) == len(names) == len(header):
-            raise ValueError(f"names= must list {len(header)} different names, but is {names!r}.")
+            raise InputError(
+                "`names=` must list {count} different names, but is {names!r}.",
+                count=len(header),
+                names=names,
+            )
         return list(names)
     found: dict[str, None] = {}
     for j, cell in enumerate(header):

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import pandas as pd
 
-from . import NoRows
+from ..._runtime.messages import InputError, locate
 from .delimited import LEGACY, open_text
 from .formats import DAMAGE, Content
 from .grids import open_json, open_sheet
@@ -132,9 +132,10 @@ class Reader:
             self._is_first, self._headless = False, headless
         if self._headless not in (None, headless):
             fault = "other columns filled" if headless else f"the header {table.grid.header}"
-            raise ValueError(
-                f"this file seems to have {fault}, unlike the first, which has no header. Pass "
-                "header=False, with names= for all the columns."
+            raise InputError(
+                "this file seems to have {fault}, unlike the first, which has no header. Pass "
+                "`header=False`, with `names=` for all the columns.",
+                fault=fault,
             )
 
     def _all_blocks(self) -> Iterator[Block]:
@@ -149,9 +150,11 @@ def _require(wanted: Sequence[str], names: Sequence[str]) -> None:
     for name in wanted:
         if name not in known:
             garbled = not "".join([*names, str(name)]).isascii()
-            raise ValueError(
-                f"there is no column {name!r}. The columns were read as {list(names)}"
-                + ("; if they look garbled, pass encoding=." if garbled else ".")
+            raise InputError(
+                "there is no column {column!r}. The columns were read as {names}"
+                + ("; if they look garbled, pass `encoding=`." if garbled else "."),
+                column=name,
+                names=list(names),
             )
 
 
@@ -160,13 +163,17 @@ def _naming(path: str) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong with its content."""
     try:
         yield
-    except NoRows as error:
-        raise NoRows(f"{path}: {error}", error.names) from None
+    except InputError as error:
+        locate(error, path)
+        raise
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 30, 0) : error.end + 10]
-        raise ValueError(
-            f"{path}: the text near {near!r} is not {error.encoding}. "
-            "Pass encoding=, such as 'cp1252' or 'gbk'."
+        raise InputError(
+            "{path}: the text near {near!r} is not {encoding}. Pass `encoding=`, such as 'cp1252' "
+            "or 'gbk'.",
+            path=path,
+            near=near,
+            encoding=error.encoding,
         ) from error
     except DAMAGE as error:
         raise ValueError(f"{path}: the file is truncated or damaged ({error}).") from error

@@ -34,8 +34,8 @@ class GridTable:
         self._sample = self._sample[:-1] if _total_label(self._sample) else self._sample
         if not len(self._sample):
             raise NoRows(
-                "there are no rows of data. Pass header=False if its one row is data.",
-                name_columns([cell for cell in grid.header or () if cell.strip()]),
+                "there are no rows of data. Pass `header=False` if its one row is data.",
+                names=name_columns([cell for cell in grid.header or () if cell.strip()]),
             )
         self._header = grid.header or [""] * grid.sample.num_columns
         names = options.get("names")

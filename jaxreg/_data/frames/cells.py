@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from ..._runtime.messages import InputError, Message
 from ..markers import is_marker
 from ..schema import MAX_WIDTH, Kind, plain
-from .sources import Values
+from .frame import Values
 
-RowNamer: TypeAlias = Callable[[Any], str]
+RowNamer: TypeAlias = Callable[[Any], Message]
 
 _DAY = np.timedelta64(1, "D")
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -50,14 +51,16 @@ class Cells:
         return Cells(self.distinct, np.where(self.spread(marked, False, bool), -1, self.codes))
 
 
-def split_cells(values: Values, what: str) -> Cells:
+def split_cells(values: Values, what: Message) -> Cells:
     if isinstance(values, pd.Categorical):
         codes, found = values.codes.astype(np.intp), values.categories.array
     else:
         try:
             codes, found = pd.factorize(values)  # type: ignore[arg-type]
         except (TypeError, NotImplementedError) as error:
-            raise ValueError(f"{what} holds lists or the like; give one value a cell.") from error
+            raise InputError(
+                "{what} holds lists or the like; give one value a cell.", what=what
+            ) from error
     if found.dtype.kind == "M":
         return Cells(list(pd.DatetimeIndex(found)), codes)
     distinct = list(np.asarray(found))
@@ -85,7 +88,9 @@ def parse_number_or_truth(cell: object) -> float | None:
     return _TRUTH.get(str(cell).strip().lower()) if number is None else number
 
 
-def infer(values: Values, what: str, row: RowNamer, remedy: str) -> tuple[Kind, np.ndarray | Cells]:
+def infer(
+    values: Values, what: Message, row: RowNamer, remedy: str
+) -> tuple[Kind, np.ndarray | Cells]:
     """A column's kind, with its numbers or, for a category, its cells."""
     if isinstance(values, pd.Categorical):
         return "category", split_cells(values, what)
@@ -94,22 +99,24 @@ def infer(values: Values, what: str, row: RowNamer, remedy: str) -> tuple[Kind, 
     if values.dtype.kind in "Mm":
         return "date", to_days(values, what, row, zone_of(values))
     if values.dtype.kind == "c":
-        raise ValueError(f"{what} holds complex numbers; split it into its real parts.")
+        raise InputError("{what} holds complex numbers; split it into its real parts.", what=what)
     cells = split_cells(values, what)
     sample = cells.distinct[: 2 * MAX_WIDTH]  # Enough to tell, and quick on a million IDs.
     if sample and all(isinstance(cell, _TIMES) for cell in sample):
         return "date", to_days(values, what, row, zone_of(values))
     if _mostly_numbers(sample, cells):
-        problem = f"is mostly numbers, but holds {{}}. Correct that cell or blank it{remedy}."
+        problem = (
+            "is mostly numbers, but holds {cell}. Correct that cell or blank it" + f"{remedy}."
+        )
         return "number", _parse(cells, parse_number, what, row, problem)
     return "category", cells
 
 
-def to_numbers(values: Values, what: str, row: RowNamer) -> np.ndarray:
+def to_numbers(values: Values, what: Message, row: RowNamer) -> np.ndarray:
     """A column that has to be numbers, with NaN where missing. A numeric array is not copied."""
     dtype = values.dtype
     if dtype.kind not in "fiub":
-        problem = "must be numbers, but holds {}. Correct that cell."
+        problem = "must be numbers, but holds {cell}. Correct that cell."
         cells = split_cells(values, what).without_markers()
         return _parse(cells, parse_number_or_truth, what, row, problem)
     if isinstance(values, np.ndarray):
@@ -130,7 +137,7 @@ def zone_of(values: Values) -> str | None:
     return name or str(datetime.timezone(dates.iloc[0].utcoffset()))
 
 
-def to_days(values: Values, what: str, row: RowNamer, zone: str | None) -> np.ndarray:
+def to_days(values: Values, what: Message, row: RowNamer, zone: str | None) -> np.ndarray:
     """Dates as days since 1970 in UTC, and durations in days, with NaN where missing.
 
     A time with no zone is one on the clock of `zone`. Where that is None, no time may have one.
@@ -140,9 +147,11 @@ def to_days(values: Values, what: str, row: RowNamer, zone: str | None) -> np.nd
         if not hasattr(times, "tz"):
             return times.to_numpy() / _DAY
         if zone is None and times.tz is not None:
-            raise ValueError(
-                f"{what} has times in the zone {times.tz}, but those that it is fitted on have "
-                f"none. Give both a zone with tz_localize, or neither."
+            raise InputError(
+                "{what} has times in the zone {tz}, but those that it is fitted on have none. "
+                "Give both a zone with tz_localize, or neither.",
+                what=what,
+                tz=times.tz,
             )
         if zone is not None:
             times = (times if times.tz else _on_the_clock(times, zone, what)).tz_convert(None)
@@ -154,17 +163,20 @@ def to_days(values: Values, what: str, row: RowNamer, zone: str | None) -> np.nd
 
     if values.dtype.kind in "Mm":
         return days((pd.DatetimeIndex if values.dtype.kind == "M" else pd.TimedeltaIndex)(values))
-    problem = "must be dates or durations, but holds {}. Write it as 2011-01-31, or as 3 days."
+    problem = "must be dates or durations, but holds {cell}. Write it as 2011-01-31, or as 3 days."
     return _parse(split_cells(values, what).without_markers(), parse, what, row, problem)
 
 
-def _on_the_clock(times: Any, zone: str, what: str) -> Any:
+def _on_the_clock(times: Any, zone: str, what: Message) -> Any:
     local = times.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     if np.any(unclear := pd.isna(local) & ~np.asarray(pd.isna(times))):
         time = times[unclear][0] if np.ndim(unclear) else times
-        raise ValueError(
-            f"{what} has {time}, which the clocks of {zone} skip or show twice. Write it with its "
-            f"offset from UTC, such as +01:00."
+        raise InputError(
+            "{what} has {time}, which the clocks of {zone} skip or show twice. Write it with its "
+            "offset from UTC, such as +01:00.",
+            what=what,
+            time=time,
+            zone=zone,
         )
     return local
 
@@ -188,15 +200,17 @@ def _parse_time(cell: Any) -> Any:
 
 
 def _parse(
-    cells: Cells, parse: Callable[[Any], float | None], what: str, row: RowNamer, problem: str
+    cells: Cells, parse: Callable[[Any], float | None], what: Message, row: RowNamer, problem: str
 ) -> np.ndarray:
     numbers = [parse(cell) for cell in cells.distinct]
     if None in numbers:
         bad = cells.spread([number is None for number in numbers], False, bool)
         if bad.any():  # A Categorical may list a cell that no row holds.
             first = bad.argmax()
-            place = f"{plain(cells.distinct[cells.codes[first]])!r} in {row(first)}"
-            raise ValueError(f"{what} {problem.format(place)}")
+            cell = Message(
+                "{cell!r} in {at}", cell=plain(cells.distinct[cells.codes[first]]), at=row(first)
+            )
+            raise InputError("{what} " + problem, what=what, cell=cell)
     return cells.spread(numbers, np.nan, np.float64)
 
 

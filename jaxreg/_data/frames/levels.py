@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._runtime.messages import InputError, Message
 from ..faults import gap_remedy
 from ..markers import is_marker
 from ..schema import MAX_WIDTH, Column, Label, plain
 from .cells import Cells, RowNamer, parse_number, parse_number_or_truth
-from .sources import positions_of
+from .frame import positions_of
 
 _ID_SHARE, _ID_ROWS = 0.7, 20
 """Text is taken for an ID if this share of it is distinct, over at least this many rows."""
@@ -47,10 +48,14 @@ def find_levels(
 def refuse_id(name: Label, n_levels: int, n_rows: int, example: Label) -> None:
     """Most such levels would fit one row each, and leave few rows for the other columns."""
     if n_rows >= _ID_ROWS and n_levels >= _ID_SHARE * n_rows:
-        raise ValueError(
-            f"Column {name!r} looks like an ID: {n_levels:,} different values in {n_rows:,} rows, "
-            f"such as {example!r}. Leave it out of `features`, convert it if it holds dates or "
-            "amounts, or list it in `categorical` to fit every value."
+        raise InputError(
+            "Column {column!r} looks like an ID: {n_levels:,} different values in {n_rows:,} "
+            "rows, such as {example!r}. Leave it out of `features`, convert it if it holds dates "
+            "or amounts, or list it in `categorical` to fit every value.",
+            column=name,
+            n_levels=n_levels,
+            n_rows=n_rows,
+            example=example,
         )
 
 
@@ -90,27 +95,45 @@ def match_levels(
         raise missing_text(column.name, row(first), has_y)
     if codes[first] == _MISSING_OR_LEVEL:
         marker = next(filter(is_marker, levels))
-        raise ValueError(
-            f"Column {column.name!r} has a missing value in {row(first)}, but training had none "
-            f"and had the level {marker!r}, which is often read as missing. Write {marker!r} there "
-            'if that is meant, or predict with unseen="average".'
+        raise InputError(
+            "Column {column!r} has a missing value in {at}, but training had none and had the "
+            "level {marker!r}, which is often read as missing. Write {marker!r} there if that is "
+            'meant, or predict with `unseen="average"`.',
+            column=column.name,
+            at=row(first),
+            marker=marker,
         )
     shown = ", ".join(repr(level) for level in levels[:_LEVELS_SHOWN] if level is not None)
     shown += ", ..." if len(levels) > _LEVELS_SHOWN else ""
-    found = f"Column {column.name!r} holds {plain(cells.distinct[cells.codes[first]])!r}"
+    found = Message(
+        "Column {column!r} holds {cell!r}",
+        column=column.name,
+        cell=plain(cells.distinct[cells.codes[first]]),
+    )
     if codes[first] == _AMBIGUOUS:
-        raise ValueError(
-            f"{found} in {row(first)}, which fits several of its levels ({shown}). "
-            "Give it as text, spelled as in training."
+        raise InputError(
+            "{found} in {at}, which fits several of its levels ({shown}). Give it as text, "
+            "spelled as in training.",
+            found=found,
+            at=row(first),
+            shown=shown,
         )
-    raise ValueError(
-        f"{found} in {row(first)}, a level that training did not see (it saw {shown}). "
-        'Correct it, or predict with unseen="average".'
+    raise InputError(
+        "{found} in {at}, a level that training did not see (it saw {shown}). Correct it, or "
+        'predict with `unseen="average"`.',
+        found=found,
+        at=row(first),
+        shown=shown,
     )
 
 
-def missing_text(name: Label, row: str, has_y: bool) -> ValueError:
-    return ValueError(f"Column {name!r} has a missing value in {row}; {gap_remedy('X', has_y)}.")
+def missing_text(name: Label, row: Message, has_y: bool) -> ValueError:
+    return InputError(
+        "Column {column!r} has a missing value in {at}; {remedy}.",
+        column=name,
+        at=row,
+        remedy=gap_remedy("X", has_y),
+    )
 
 
 def _match(distinct: list[Any], levels: tuple[Label, ...], unseen: int) -> list[int]:
@@ -145,8 +168,11 @@ def _value(label: Label) -> Hashable:
 
 
 def _too_wide(width: int, culprits: str) -> ValueError:
-    return ValueError(
-        f"The levels of text and categorical columns would make {width:,} design columns, and the "
-        f"limit is {MAX_WIDTH:,}. Most come from {culprits}: leave such a column out of "
-        "`features`, or merge its rare levels."
+    return InputError(
+        "The levels of text and categorical columns would make {width:,} design columns, and the "
+        "limit is {max_width:,}. Most come from {culprits}: leave such a column out of "
+        "`features`, or merge its rare levels.",
+        width=width,
+        max_width=MAX_WIDTH,
+        culprits=culprits,
     )

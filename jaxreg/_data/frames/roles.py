@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..schema import Label, declared_order, plain
+from ..._runtime.messages import InputError, Message
+from ..options import Roles
+from ..schema import Label, declared_order, is_frame, plain
 from .cells import Cells, infer, to_numbers
-from .sources import Source, Values, align, as_pandas, as_values
+from .frame import Frame, Values, align, as_pandas, as_values
 
-ROLES = ("y", "weights", "offset")
+ROLES = Roles._fields
 
 
 @dataclass(frozen=True)
@@ -26,69 +28,91 @@ class Role:
     """The order that a categorical column declares for its labels."""
 
 
-def read_role(source: Source, role: str, data: Any) -> Role:
+def read_role(frame: Frame, role: str, data: Any) -> Role:
     """`data` as one value, or for several targets one row of values, for each row of the frame."""
     if data is None:
         return Role()
     given: tuple[tuple[Label, Values], ...] = ()
-    if (wanted := _column_names(source, role, data)) is not None:
-        positions = tuple(source.find(name, f"given as {role}") for name in wanted)
-        names, columns = [source.names[i] for i in positions], [source.values(i) for i in positions]
-        flat = not isinstance(data, list | tuple) or bool(source.matches(data))
+    if (wanted := _column_names(frame, role, data)) is not None:
+        positions = tuple(frame.find(name, f"given as {role}") for name in wanted)
+        names, columns = [frame.names[i] for i in positions], [frame.values(i) for i in positions]
+        flat = not isinstance(data, list | tuple) or bool(frame.matches(data))
     else:
-        names, columns, flat = _given_columns(align(data, source.index, role), role, source.n_rows)
+        names, columns, flat = _given_columns(align(data, frame.index, role), role, frame.n_rows)
         positions, given = (), tuple(zip(names, columns, strict=True))
     if not columns or (role != "y" and len(columns) > 1):
         raise ValueError(f"{role} has {len(columns)} columns; pass one value per row.")
     arrays = []
     for name, column in zip(names, columns, strict=True):
-        what = role if name is None else f"{role} (column {name!r})"
+        what = Message(
+            "`{option}`" if name is None else "`{option}` (column {column!r})",
+            option=role,
+            column=name,
+        )
         read = _target if role == "y" else to_numbers
-        arrays.append(read(column, what, source.row))
+        arrays.append(read(column, what, frame.row))
     if flat or role != "y":
         return Role(arrays[0], names[0], positions, given, declared_order(columns[0]))
     name = None if None in names else tuple(names)
     return Role(np.stack(arrays, axis=1), name, positions, given, declared_order(columns[0]))
 
 
-def refuse_leak(source: Source, y: Role) -> None:
+def read_tag(X: Any, option: str, given: Any) -> Values:
+    """A label for each row of X, from such labels or from the name of their column."""
+    frame = Frame(X) if is_frame(X) else None
+    if pd.api.types.is_scalar(given):
+        if frame is None:
+            raise TypeError(f"{option}={given!r} names a column, which needs X to be a DataFrame.")
+        return frame.values(frame.find(given, f"given as {option}"))
+    labels: Any = as_values(align(given, frame.index if frame else None, option))
+    n_rows = frame.n_rows if frame else len(X)
+    if labels.shape != (n_rows,) and frame and all(map(frame.matches, labels[:9].tolist())):
+        raise ValueError(f"{option} names several columns, and only one is supported.")
+    if labels.shape != (n_rows,):
+        raise ValueError(
+            f"{option} has shape {labels.shape}, but X has {n_rows:,} rows; pass one label per row."
+        )
+    return labels
+
+
+def refuse_leak(frame: Frame, y: Role) -> None:
     """Refuse a target that was given beside the frame while a column of its name is still in it.
 
     Its values may differ, as those of `np.log(frame.price)` do. A mere number names nothing, so
     there the values decide.
     """
     for name, values in y.given:
-        for position in source.matches(name) if name is not None else ():
-            if position < source.n_columns and (
+        for position in frame.matches(name) if name is not None else ():
+            if position < frame.n_columns and (
                 not isinstance(name, int)
-                or pd.Series(values).equals(pd.Series(source.values(position)))
+                or pd.Series(values).equals(pd.Series(frame.values(position)))
             ):
-                raise ValueError(
-                    f"The target {name!r} is also a column of X, so it would predict itself. "
-                    f"Pass its name, as in fit(frame, {name!r}), drop it from X, or list the "
-                    f"`features`."
+                raise InputError(
+                    "The target {name!r} is also a column of X, so it would predict itself. Pass "
+                    "its name, as in fit(frame, {name!r}), drop it from X, or list the `features`.",
+                    name=name,
                 )
 
 
-def _column_names(source: Source, role: str, data: Any) -> list[Any] | None:
+def _column_names(frame: Frame, role: str, data: Any) -> list[Any] | None:
     """The column names that `data` stands for, or None if it holds the values themselves."""
     if isinstance(data, list | tuple):
-        if isinstance(data, tuple) and source.matches(data):
+        if isinstance(data, tuple) and frame.matches(data):
             return [data]
         # A list of numbers or class labels is as long as the frame.
-        is_text = all(isinstance(item, str) for item in data[: len(source.names)])
-        if len(data) > len(source.names) or (len(data) == source.n_rows and not is_text):
+        is_text = all(isinstance(item, str) for item in data[: len(frame.names)])
+        if len(data) > len(frame.names) or (len(data) == frame.n_rows and not is_text):
             return None
-        if all(source.matches(item) for item in data) and len(set(map(plain, data))) == len(data):
+        if all(frame.matches(item) for item in data) and len(set(map(plain, data))) == len(data):
             return list(data)
-        return list(data) if is_text and len(data) != source.n_rows else None
+        return list(data) if is_text and len(data) != frame.n_rows else None
     if isinstance(data, str):
         return [data]
     if not pd.api.types.is_scalar(data):
         return None
     if isinstance(data, Real):  # A whole number may name a column. Else it stands for every row.
-        named = not isinstance(data, float) and source.matches(data)
-        return [data] if named or (role == "y" and source.n_rows != 1) else None
+        named = not isinstance(data, float) and frame.matches(data)
+        return [data] if named or (role == "y" and frame.n_rows != 1) else None
     return [data]
 
 
@@ -110,7 +134,7 @@ def _given_columns(data: Any, role: str, n_rows: int) -> tuple[list[Label], list
     return names, columns, len(shape) == 1
 
 
-def _target(values: Values, what: str, row: Any) -> np.ndarray:
+def _target(values: Values, what: Message, row: Any) -> np.ndarray:
     """Numbers, or class labels as objects with None where missing."""
     if isinstance(values, pd.Categorical):
         values = np.asarray(values)

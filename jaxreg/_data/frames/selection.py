@@ -1,28 +1,29 @@
 """Which rows take part, and the table that they make: dropping, filling and coding."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..._runtime.messages import InputError, Message
+from ..imputation import filled, imputed_means
 from ..schema import Column, Schema
 from ..table import Table, take
 from .cells import Cells
+from .frame import Frame
 from .levels import match_levels
 from .roles import ROLES, Role
-from .sources import Source
 
 
-class Rows:
+class Selection:
     """The columns in use, and which of their rows take part."""
 
     def __init__(
-        self, source: Source, positions: list[int], data: list[Any], roles: list[Role], missing: str
+        self, frame: Frame, positions: list[int], data: list[Any], roles: list[Role], missing: str
     ) -> None:
-        self.source, self.data, self.roles = source, data, roles
-        self.pieces = _pieces(source, positions, data)
+        self.frame, self.data, self.roles = frame, data, roles
+        self.pieces = _pieces(frame, positions, data)
         self.weights = roles[1].values
 
         self.complete: np.ndarray | None = None
@@ -31,7 +32,7 @@ class Rows:
             checked: list[Any] = [role.values for role in roles if role.values is not None]
             if missing == "drop":
                 checked += self.pieces + [read for read in data if isinstance(read, Cells)]
-            gaps = np.zeros(source.n_rows, dtype=bool)
+            gaps = np.zeros(frame.n_rows, dtype=bool)
             for values in checked:
                 gaps |= _gaps(values)
             self.complete = ~gaps if gaps.any() else None
@@ -42,13 +43,13 @@ class Rows:
             weighty = self.weights != 0  # The fit refuses a negative weight, and says why.
             self.counted = weighty if self.complete is None else weighty & self.complete
 
-    def first(self, rows: np.ndarray) -> str:
+    def first(self, rows: np.ndarray) -> Message:
         """The name of the first of these rows that counts."""
-        return self.source.row((rows if self.counted is None else rows & self.counted).argmax())
+        return self.frame.row((rows if self.counted is None else rows & self.counted).argmax())
 
     def require_some(self, columns: list[Column]) -> None:
-        if not self.source.n_rows:
-            raise ValueError("X has no rows; there is nothing to fit.")
+        if not self.frame.n_rows:
+            raise InputError("`X` has no rows; there is nothing to fit.")
         if self.complete is not None and not self.complete.any():
             named = [(f"column {c.name!r}", d) for c, d in zip(columns, self.data, strict=True)]
             named += [(n, r.values) for n, r in zip(ROLES, self.roles, strict=True)]
@@ -56,15 +57,25 @@ class Rows:
                 (int(_gaps(values).sum()), name) for name, values in named if values is not None
             ]
             worst = ", ".join(f"{name} ({n:,})" for n, name in sorted(gaps)[:-4:-1] if n)
-            raise ValueError(
-                f"No rows are left, as all {self.source.n_rows:,} have a missing value, most often "
-                f'in {worst}. Leave such columns out of `features`, or use missing="impute".'
+            raise InputError(
+                "No rows are left, as all {n_rows:,} have a missing value, most often in {worst}. "
+                'Leave such columns out of `features`, or use `missing="impute"`.',
+                n_rows=self.frame.n_rows,
+                worst=worst,
             )
         if self.counted is not None and not self.counted.any():
-            raise ValueError("weights are all zero; give some row a positive weight.")
+            raise InputError("`weights` are all zero; give some row a positive weight.")
+
+    def means(self) -> list[float]:
+        """The stand-in for the gaps in each numeric column."""
+        weights = np.ones(self.frame.n_rows) if self.weights is None else self.weights
+        counted = True if self.counted is None else self.counted
+        return imputed_means(self.pieces, np.where(counted & np.isfinite(weights), weights, 0))[
+            0
+        ].tolist()
 
     def table(self, schema: Schema, unseen: str) -> Table:
-        row = self.source.row
+        row = self.frame.row
         codes = [
             match_levels(
                 column,
@@ -80,15 +91,17 @@ class Rows:
         ]
         y, weights, offset = (role.values for role in self.roles)
         if y is not None and y.dtype == object and self.complete is None and _gaps(y).any():
-            raise ValueError(
-                f"y has a missing label in {row(_gaps(y).argmax())}. "
-                'Fill it in, or pass missing="drop" to leave out such rows.'
+            raise InputError(
+                '`y` has a missing label in {at}. Fill it in, or pass `missing="drop"` to leave '
+                "out such rows.",
+                at=row(_gaps(y).argmax()),
             )
-        pieces = _filled(self.pieces, schema) if schema.impute else self.pieces
-        index: Any = self.source.index
+        fills = np.array([[column.fill for column in schema.columns if not column.levels]], float)
+        pieces = filled(self.pieces, fills) if schema.impute else self.pieces
+        index: Any = self.frame.index
         if isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1):
             index = None
-        table = Table(self.source.n_rows, tuple(pieces), tuple(codes), y, weights, offset, index)
+        table = Table(self.frame.n_rows, tuple(pieces), tuple(codes), y, weights, offset, index)
         table = replace(table, targets=self.roles[0].name, class_order=self.roles[0].order)
         if self.complete is None:
             return table
@@ -97,12 +110,12 @@ class Rows:
         return replace(take(table, kept), labels=labels, kept=kept)
 
 
-def _pieces(source: Source, positions: list[int], data: list[Any]) -> list[np.ndarray]:
+def _pieces(frame: Frame, positions: list[int], data: list[Any]) -> list[np.ndarray]:
     """The numeric columns as 2-D views, with neighbours in the frame's one block kept together."""
     numeric = [
         (i, read) for i, read in zip(positions, data, strict=True) if type(read) is not Cells
     ]
-    block = source.block
+    block = frame.block
     if block is None or not all(np.may_share_memory(read, block) for _, read in numeric):
         return [
             (read.view(np.uint8) if read.dtype == bool else read)[:, None] for _, read in numeric
@@ -120,31 +133,3 @@ def _gaps(values: np.ndarray | Cells) -> np.ndarray:
     """Which rows have a missing value."""
     gaps = values.codes < 0 if isinstance(values, Cells) else pd.isna(values)
     return gaps if gaps.ndim == 1 else np.asarray(gaps.any(axis=1))
-
-
-def means(rows: Rows) -> Iterator[float]:
-    """The weighted mean of each numeric column, or 0 for one that is all gaps."""
-    usable = np.True_ if rows.counted is None else rows.counted
-    if rows.weights is not None:
-        usable = usable & (rows.weights > 0) & np.isfinite(rows.weights)
-    for column in (column for piece in rows.pieces for column in piece.T):
-        present = np.isfinite(column) & usable
-        values = column[present].astype(np.float64, copy=False)
-        if not len(values):
-            yield 0.0
-            continue
-        mean = np.average(values, weights=None if rows.weights is None else rows.weights[present])
-        # Rounding must not make a constant column vary where it is filled.
-        yield float(np.clip(mean, values.min(), values.max()))
-
-
-def _filled(pieces: list[np.ndarray], schema: Schema) -> list[np.ndarray]:
-    fills = [column.fill for column in schema.columns if column.kind != "category"]
-    filled, stop = [], 0
-    for piece in pieces:
-        start, stop = stop, stop + piece.shape[1]
-        if piece.dtype.kind == "f" and (gaps := np.isnan(piece)).any():
-            dtype = np.promote_types(piece.dtype, np.float32)
-            piece = np.where(gaps, np.array(fills[start:stop], dtype=dtype), piece)
-        filled.append(piece)
-    return filled

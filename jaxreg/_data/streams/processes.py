@@ -7,6 +7,8 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from ..._runtime.messages import InputError
+
 T = TypeVar("T")
 
 
@@ -31,6 +33,10 @@ def from_each_process(work: Callable[[], T]) -> list[T]:
 
 
 def _portable(error: Exception) -> Exception:
+    if isinstance(error, InputError):
+        return InputError(
+            "In process {number}: {inner}", number=jax.process_index(), inner=error.message
+        )
     kind = ValueError if isinstance(error, ValueError) else RuntimeError
     return kind(f"In process {jax.process_index()}: {error}")
 

@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from ..._core.entry import usual_modes, x64_is_on
+from ..._runtime.messages import InputError, locate
+from ..._runtime.modes import usual_modes, x64_is_on
+from ..._runtime.threads import submit
 from ..files import NoRows, ReadOptions
+from ..options import DataOptions, Roles, names_in
 from ..schema import is_frame
 from .checksums import checksum
 from .listing import File, is_header_of, reader_of
@@ -34,9 +37,16 @@ class Chunk(NamedTuple):
     """How many rows this process read before it."""
     n_rows: int = 0
 
+    def roles(self, given: Roles) -> Roles:
+        """Those given, and those that it brings beside its X."""
+        for role in ("y", "weights"):
+            if getattr(given, role) is not None and getattr(self, role) is not None:
+                raise TypeError(f"The stream yields its own {role}, so do not pass {role} too.")
+        return given.otherwise(Roles(self.y, self.weights))
+
 
 @dataclass
-class Source:
+class ChunkSource:
     """Where the chunks of a stream come from: `files`, or else `opened()`."""
 
     opened: Callable[[], Iterable[Any]] = list
@@ -52,6 +62,14 @@ class Source:
     started: bool = False
     n_rows: int | None = None
 
+    def check(self, options: DataOptions) -> None:
+        for role, given in (options.roles._asdict() | dict(options.tags)).items():
+            if not self.in_memory and names_in(given) is None:
+                other = " Or let the stream yield (X, y) or (X, y, weights)." * (
+                    role in Roles._fields
+                )
+                raise TypeError(f"With a stream, {role} must be the name of a column.{other}")
+
 
 class Reading:
     """The passes of one call over some columns of a source, which must all see the same rows.
@@ -62,7 +80,7 @@ class Reading:
 
     def __init__(
         self,
-        source: Source,
+        source: ChunkSource,
         columns: Sequence[Any] | None = None,
         codes: Collection[Any] = (),
         every_row: bool = False,
@@ -88,14 +106,15 @@ class Reading:
                     return work(chunk)
             except ValueError as error:
                 if chunk.place is not None:
-                    error.args = (f"{chunk.place}: {error}",)
+                    locate(error, chunk.place)
                 raise
 
         running: Future[T] | None = None
-        with ThreadPoolExecutor(1, "jaxreg") as pool, closing(self._chunks()) as chunks:  # type: ignore[type-var]
+        with closing(self._chunks()) as chunks, ExitStack() as stack:  # type: ignore[type-var]
+            stack.callback(lambda: wait([running] if running else []))
             for chunk in chunks:
                 finished = [] if running is None else [running.result()]
-                running = pool.submit(run, chunk)
+                running = submit(run, chunk)
                 del chunk
                 yield from finished
             if running is not None:
@@ -127,7 +146,7 @@ class Reading:
 
         source = self.source
         if source.started and not source.rereadable:
-            raise ValueError(
+            raise InputError(
                 "This stream's iterator has been read already; pass stream() a function that "
                 "returns a fresh one."
             )
@@ -216,14 +235,14 @@ def _parts(item: Any) -> Sequence[Any]:
 def _length(X: Any) -> int:
     if hasattr(X, "shape") or not is_frame(X):
         return len(X)
-    from ..frames.sources import Source
+    from ..frames.frame import Frame
 
-    return Source(X).n_rows
+    return Frame(X).n_rows
 
 
 def _copy(values: Any) -> Any:
     if is_frame(values):
-        from ..frames.sources import as_pandas
+        from ..frames.frame import as_pandas
 
         return (values if hasattr(values, "iloc") else as_pandas(values)).copy()
     if isinstance(values, np.ndarray):

@@ -1,18 +1,22 @@
-"""`Rows` over a stream, each of whose chunks is `HostRows` for as long as it is worked on."""
+"""`Rows` over a stream, each of whose chunks is in memory for as long as it is worked on."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-import numpy as np
+import jax
 
 from ..._core.block import Block
-from ..._core.design import Layout
-from ..._core.rows import SUM, Reduction
-from ..host import HostRows, combine_compiled
-from ..table import Table
+from ..._core.design import Design
+from ..._core.rows import SUM, Access, BatchQueue, Reduction, Rows
+from ..._runtime.messages import InputError
+from ..coding import Matcher
+from ..host.rows import combine
+from ..placement import Placement
+from ..table import Table, on_host, stacked
 from .reading import Chunk, Reading
+from .shuffling import ShuffleBuffer
 
 T = TypeVar("T")
 
@@ -20,113 +24,109 @@ _BUFFER_BYTES = 2**25
 
 
 @dataclass(frozen=True)
-class StreamRows:
-    """It has no `take` or `map`, as no row can be found again. Each `fold` is one pass."""
+class Tables:
+    """The chunks of a stream, each as a table."""
 
     reading: Reading | None
     """None if only the moments of the rows are left."""
-    table_of: Callable[[Chunk], Table]
-    layout: Layout | None
-    n_rows: int
-    n_features: int
-    traced = False
-
-    @property
-    def most_rows(self) -> int:
-        return self.n_rows
+    matcher: Matcher
+    change: Callable[[Chunk, Table], Table] | None = None
 
     @property
     def rereadable(self) -> bool:
         return self.reading is not None and self.reading.source.rereadable
 
     @property
-    def per_process(self) -> bool:
-        return self.reading is not None and self.reading.source.per_process
-
-    @property
-    def buffer_rows(self) -> int:
-        """How many rows may be held at once."""
-        levels = self.layout.levels if self.layout else range(self.n_features)
-        return self._passes.source.buffer_rows or max(_BUFFER_BYTES // (8 * len(levels) + 16), 2)
-
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
-        def of_table(table: Table) -> T:
-            return self.in_memory(table).fold(kernel, *args, by=by)
-
-        return self.total(of_table, partial(combine_compiled, by))  # type: ignore[return-value]
-
-    def total(self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
-        """One pass: `work` on each chunk of each process, combined, or None if none has rows."""
-
-        def of_chunk(chunk: Chunk) -> T | None:
-            table = self.table_of(chunk)
-            return work(table) if table.n_rows else None
-
-        return self._passes.total(of_chunk, combine)
-
-    def tables(self) -> Iterator[Table]:
-        """One pass over this process's rows."""
-        return (table for table in self._passes.each(self.table_of) if table.n_rows)
-
-    def gathered(self) -> HostRows:
-        """The rows of all processes, in memory."""
-        tables = self.total(lambda table: [replace(table, labels=None)], list.__iadd__)
-        return self.in_memory(stacked(tables or []))
-
-    def shuffled(self, key: Any, batch_size: int, capacity: int) -> Any:
-        """A source of mini-batches."""
-        from .shuffling import ShuffleBuffer
-
-        return ShuffleBuffer(self, key, batch_size, capacity)
-
-    def whole(self) -> Block:
-        return self.gathered().whole()
-
-    def sample(self) -> None:
-        return None
-
-    def changed(self, change: Callable[[Chunk, Table], Table]) -> Self:
-        """These rows, with `change` applied to the table of each chunk."""
-        return replace(self, table_of=lambda chunk: change(chunk, self.table_of(chunk)))
-
-    def in_memory(self, table: Table) -> HostRows:
-        return HostRows(table, np.float64, self.layout)
-
-    @property
-    def _passes(self) -> Reading:
+    def passes(self) -> Reading:
         if self.reading is None or (self.reading.passes and not self.rereadable):
             refuse_second_pass(self.reading is None)
         return self.reading
 
+    def of(self, chunk: Chunk) -> Table:
+        given = self.matcher.options.roles
+        table = self.matcher.table(chunk.X, chunk.roles(given) if self.matcher.has_y else given)
+        table = replace(on_host(table), start=chunk.start)
+        return table if self.change is None else self.change(chunk, table)
+
+    def each(self, work: Callable[[Table], T]) -> Iterator[T]:
+        return self.passes.each(lambda chunk: work(self.of(chunk)))
+
+    def total(self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
+        def of_chunk(chunk: Chunk) -> T | None:
+            table = self.of(chunk)
+            return work(table) if table.n_rows else None
+
+        return self.passes.total(of_chunk, combine)
+
+
+@dataclass(frozen=True)
+class StreamRows(Rows):
+    """Each `fold` is one pass."""
+
+    tables: Tables
+    placement: Placement
+    count: int
+
+    @property
+    def n_rows(self) -> int:
+        return self.count
+
+    @property
+    def n_features(self) -> int:
+        return self.placement.columns.width
+
+    @property
+    def row_cells(self) -> int:
+        columns = self.placement.columns
+        return columns.width if columns.is_small else len(columns.terms) or columns.width
+
+    @property
+    def access(self) -> Access:
+        return Access.PASSES if self.tables.rereadable else Access.NONE
+
+    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+        def of_table(table: Table) -> T:
+            return jax.block_until_ready(self.placement.rows(table).fold(kernel, *args, by=by))
+
+        return self.tables.total(of_table, partial(combine, by))  # type: ignore[return-value]
+
+    def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
+        return self._gathered().map(kernel, *args)
+
+    def whole(self) -> Block[Design]:
+        return self._gathered().whole()
+
+    def for_steps(self) -> Rows:
+        is_short = self.n_rows <= self._buffer_rows and not self.tables.passes.source.per_process
+        return self._gathered().for_steps() if is_short else self
+
+    def batches(self, key: Any, batch_size: int, capacity: int) -> BatchQueue:
+        def one_pass() -> Iterator[Table]:
+            return (table for table in self.tables.each(lambda table: table) if table.n_rows)
+
+        return ShuffleBuffer(
+            one_pass, self.placement.rows, self.n_rows, self._buffer_rows, key, batch_size, capacity
+        )
+
+    @property
+    def _buffer_rows(self) -> int:
+        """How many rows may be held at once."""
+        stored = len(self.placement.columns.terms) or self.placement.columns.n_features
+        return self.tables.passes.source.buffer_rows or max(_BUFFER_BYTES // (8 * stored + 16), 2)
+
+    def _gathered(self) -> Rows:
+        """The rows of all processes, in memory."""
+        tables = self.tables.total(lambda table: [replace(table, labels=None)], list.__iadd__)
+        return self.placement.rows(stacked(tables or []))
+
 
 def refuse_second_pass(from_moments: bool = False) -> NoReturn:
     if from_moments:
-        raise ValueError(
+        raise InputError(
             "This fit needs the rows themselves, and moments hold only what least squares, ridge "
-            "and the lasso need; pass the data or a stream, or use solver=None."
+            "and the lasso need; pass the data or a stream, or use `solver=None`."
         )
-    raise ValueError(
+    raise InputError(
         "This needs several passes over the rows, and an iterator can be read only once; pass "
         "stream() a function that returns a fresh iterator."
     )
-
-
-def stacked(tables: list[Table]) -> Table:
-    """One table with the rows of all, and with X in one piece."""
-
-    def joined(name: str) -> Any:
-        arrays = [getattr(table, name) for table in tables]
-        if all(array is None for array in arrays):
-            return None
-        if name == "weights":  # Only some chunks may have brought their own.
-            arrays = [np.ones(t.n_rows) if t.weights is None else t.weights for t in tables]
-        return np.concatenate([array[:, None] if array.ndim == 1 else array for array in arrays])
-
-    n_rows, start = sum(table.n_rows for table in tables), 0
-    numbers = np.empty((n_rows, sum(piece.shape[1] for piece in tables[0].numbers)))
-    for table in tables:
-        if table.numbers:
-            np.concatenate(table.numbers, axis=1, out=numbers[start : start + table.n_rows])
-        start += table.n_rows
-    codes = tuple(map(np.concatenate, zip(*(table.codes for table in tables), strict=True)))
-    return Table(n_rows, (numbers,), codes, *map(joined, ("y", "weights", "offset")))

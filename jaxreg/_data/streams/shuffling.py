@@ -4,55 +4,61 @@ The buffer is filled, permuted, and half of it is used. So the batches depend on
 in their order and the buffer's size, and not on how the source is cut into chunks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..._core.batching import batches_from, steps_per_epoch
 from ..._core.block import Block
-from ..table import Table, take
-from .rows import StreamRows, stacked
+from ..._core.rows import BatchQueue, Rows
+from ..table import Table, stacked, take
 
 
-class ShuffleBuffer:
-    """The feed of gradient descent, for steps that come in order. Each epoch is one pass."""
+@dataclass
+class ShuffleBuffer(BatchQueue):
+    """For steps that come in order. Each epoch is one pass."""
 
-    def __init__(self, rows: StreamRows, key: Any, batch_size: int, capacity: int) -> None:
-        self.rows, self.key, self.batch_size, self.capacity = rows, key, batch_size, capacity
-        self.epoch_steps = steps_per_epoch(rows.n_rows, batch_size)
-        self._queue: _Queue | None = None
+    one_pass: Callable[[], Iterator[Table]]
+    rows_of: Callable[[Table], Rows]
+    n_rows: int
+    buffer_rows: int
+    key: Any
+    batch_size: int
+    capacity: int
+    _queue: "_Queue | None" = None
 
     def __call__(self, step: int, count: int) -> tuple[Block, np.ndarray]:
         """`capacity` batches, and which of their rows are real: at most those of `count` steps."""
-        size, done = self.batch_size, 0
+        size, done, epoch_steps = self.batch_size, 0, steps_per_epoch(self.n_rows, self.batch_size)
         tables: list[Table] = []
         real = np.zeros(self.capacity * size, bool)
         while done < count:
-            epoch, turn = divmod(step + done, self.epoch_steps)
+            epoch, turn = divmod(step + done, epoch_steps)
             if self._queue is None:
                 self._queue = _Queue(self._shuffled(epoch))
                 self._queue.skip(turn * size)  # A resumed run starts within an epoch.
-            steps = min(count - done, self.epoch_steps - turn)
-            wanted = min(steps * size, self.rows.n_rows - turn * size)
+            steps = min(count - done, epoch_steps - turn)
+            wanted = min(steps * size, self.n_rows - turn * size)
             tables += self._queue.take(wanted)
             real[done * size : done * size + wanted] = True
             done += steps
-            if turn + steps == self.epoch_steps:
-                self._queue.skip(self.rows.n_rows)  # The end of a pass checks the source.
+            if turn + steps == epoch_steps:
+                self._queue.skip(self.n_rows)  # The end of a pass checks the source.
                 self._queue = None
-        block = self.rows.in_memory(stacked(tables)).take(np.cumsum(real) - 1)
+        block = self.rows_of(stacked(tables)).take(np.cumsum(real) - 1)
         return block, real.reshape(self.capacity, size)
 
     def close(self) -> None:
         self._queue = None
 
     def _shuffled(self, epoch: int) -> Iterator[Table]:
-        size = self.rows.buffer_rows
-        source, half = _Queue(self.rows.tables()), size // 2
+        size = self.buffer_rows
+        source, half = _Queue(self.one_pass()), size // 2
         held: list[Table] = []
-        first = epoch * (self.rows.n_rows // half + 1)
-        for turn in range(first, first + self.rows.n_rows):
+        first = epoch * (self.n_rows // half + 1)
+        for turn in range(first, first + self.n_rows):
             buffer = stacked([*held, *source.take(half if held else size)])
             n = buffer.n_rows
             order = np.asarray(batches_from(self.key, turn % 2**31, n, 1, size, "shuffle"))[0, :n]

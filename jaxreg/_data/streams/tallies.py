@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from ..._core.entry import eagerly, to_numpy
-from ..._core.statistics import Moments, merge_moments
+from ..._core.scaling import Statistics
+from ..._core.statistics import Moments
+from ..._runtime.messages import InputError
+from ..._runtime.modes import eagerly
+from ..padding import resized_statistics, rounded_width
 from ..schema import Clash, Column, Label, Order, Schema
-from .slots import VALUE, Slot, picked, positions, relaid, slots_of
-
-Extremes: TypeAlias = tuple[Any, Any] | None
+from .column_keys import VALUE, ColumnKey, keys_of, picked, positions, relaid
 
 _KINDS = {"number": "numbers", "date": "dates", "category": "text"}
 
@@ -25,8 +26,8 @@ class Tally:
     """Its levels are all those seen, and its fills those that `moments` were taken with."""
     orders: tuple[Order, ...]
     moments: Moments
-    """Of the `slots` and the targets, as float64 NumPy arrays."""
-    extremes: Extremes
+    """Of the `keys` and the targets, as float64 NumPy arrays."""
+    extremes: Any
     named: bool
     """Whether the columns had names of their own."""
     flat: bool
@@ -44,18 +45,18 @@ class Tally:
         return int(self.moments.count)
 
     @cached_property
-    def slots(self) -> list[Slot]:
-        return slots_of(self.schema, gaps=True)
+    def keys(self) -> list[ColumnKey]:
+        return keys_of(self.schema, gaps=True)
 
     @property
     def n_targets(self) -> int:
-        return len(self.moments.shift) - len(self.slots)
+        return len(self.moments.shift) - len(self.keys)
 
     def __repr__(self) -> str:
         return f"<moments of {self.n_rows:,} rows and {len(self.schema.columns):,} columns>"
 
-    def mean(self, slot: Slot, less: float = 0.0) -> float:
-        place = self._places.get(slot)
+    def mean(self, key: ColumnKey, less: float = 0.0) -> float:
+        place = self._places.get(key)
         if place is None:
             return 0.0
         return float(self.moments.shift[place] - less + self.moments.remainder[place])
@@ -77,15 +78,15 @@ class Tally:
             columns.append(column)
         return replace(self.schema, columns=tuple(columns))
 
-    def design(self, schema: Schema) -> tuple[Moments, Extremes]:
+    def design(self, schema: Schema) -> Statistics:
         """The moments and extremes of the design of `schema`, and of the targets."""
-        slots = slots_of(schema, gaps=False)
-        moments, extremes = self._as(schema, slots)
+        keys = keys_of(schema, gaps=False)
+        moments, extremes = self._as(schema, keys)
         if extremes is None:
-            return moments, None
-        is_level = np.array([key is not VALUE for _, key in slots] + [False] * self.n_targets)
+            return Statistics(moments, None)
+        is_level = np.array([key is not VALUE for _, key in keys] + [False] * self.n_targets)
         high, low = (np.where(np.isinf(side), 0, side) for side in extremes)
-        return moments, (np.where(is_level, 1.0, high), np.where(is_level, 0.0, low))
+        return Statistics(moments, (np.where(is_level, 1.0, high), np.where(is_level, 0.0, low)))  # type: ignore[arg-type]
 
     def merged(self, other: Self) -> Self:
         if not other.n_rows or not self.n_rows:
@@ -108,14 +109,16 @@ class Tally:
             if getattr(ours, role) is None
         }
         schema = replace(ours, columns=tuple(columns), **names)
-        if any(schema.layout):
+        if schema.categories:
             from ..frames.levels import check_width
 
             check_width(columns)
-        slots = slots_of(schema, gaps=True)
-        (a, a_extremes), (b, b_extremes) = self._as(schema, slots), other._as(schema, slots)
+        keys = keys_of(schema, gaps=True)
+        sizes = len(keys), rounded_width(len(keys))
+        (a, a_extremes), (b, b_extremes) = self._as(schema, keys), other._as(schema, keys)
+        a, b = (resized_statistics(Statistics(part, None), *sizes) for part in (a, b))
         with eagerly(np.float64):
-            moments = to_numpy(merge_moments(a, b))
+            moments = resized_statistics(a.merged(b), *sizes[::-1]).moments
         extremes = a_extremes and b_extremes and jax.tree.map(np.maximum, a_extremes, b_extremes)
         targets = other.targets if self.targets is None else self.targets
         heaviest = (self.heaviest or other.heaviest) and max(
@@ -134,11 +137,11 @@ class Tally:
         )
 
     @cached_property
-    def _places(self) -> dict[Slot, int]:
-        return {slot: place for place, slot in enumerate(self.slots)}
+    def _places(self) -> dict[ColumnKey, int]:
+        return {key: place for place, key in enumerate(self.keys)}
 
-    def _as(self, schema: Schema, slots: list[Slot]) -> tuple[Moments, Extremes]:
-        """For `slots` of a schema that has all these levels, however it spells them."""
+    def _as(self, schema: Schema, keys: list[ColumnKey]) -> tuple[Any, Any]:
+        """For `keys` of a schema that has all these levels, however it spells them."""
         wanted = {column.name: column for column in schema.columns}
         columns, refills = [], {}
         for column in self.schema.columns:
@@ -146,10 +149,10 @@ class Tally:
             if column.fill is not None and theirs.fill is not None:
                 refills[column.name] = theirs.fill - column.fill
             columns.append(replace(column, levels=_respelled(column, theirs)))
-        old = slots_of(replace(self.schema, columns=tuple(columns)), gaps=True)
-        places = positions(old, slots, len(self.moments.shift))
+        old = keys_of(replace(self.schema, columns=tuple(columns)), gaps=True)
+        places = positions(old, keys, len(self.moments.shift))
         extremes: Any = self.extremes and tuple(picked(e, places, -np.inf) for e in self.extremes)
-        return relaid(self.moments, old, slots, refills), extremes
+        return relaid(self.moments, old, keys, refills), extremes
 
 
 def empty_tally() -> Tally:
@@ -161,9 +164,10 @@ def empty_tally() -> Tally:
 def _require_alike(a: Tally, b: Tally) -> None:
     names = [{column.name for column in tally.schema.columns} for tally in (a, b)]
     if odd := sorted(names[0] ^ names[1], key=str):
-        raise ValueError(
-            f"Only some of the rows have the column(s) {', '.join(map(repr, odd[:10]))}; give all "
-            f"the same columns, or name the shared ones in `features`."
+        raise InputError(
+            "Only some of the rows have the column(s) {shown}; give all the same columns, or name "
+            "the shared ones in `features`.",
+            shown=", ".join(map(repr, odd[:10])),
         )
     for role, ours, theirs in (
         ("target", a.targets, b.targets),
@@ -172,11 +176,15 @@ def _require_alike(a: Tally, b: Tally) -> None:
         if ours != theirs and None not in (ours, theirs):
             raise ValueError(f"The {role} is {ours!r} for some rows and {theirs!r} for others.")
     if {a.has_offset, b.has_offset} == {True, False}:
-        raise ValueError("Only some of the rows have an offset; give all one, or none.")
+        raise InputError("Only some of the rows have an offset; give all one, or none.")
     if a.n_targets != b.n_targets:
-        raise ValueError(f"y has {a.n_targets} column(s) in some rows and {b.n_targets} in others.")
+        raise InputError(
+            "`y` has {n_targets} column(s) in some rows and {other} in others.",
+            n_targets=a.n_targets,
+            other=b.n_targets,
+        )
     if a.schema.impute != b.schema.impute:
-        raise ValueError('Only some of these moments were taken with missing="impute".')
+        raise InputError('Only some of these moments were taken with `missing="impute"`.')
 
 
 def _joined(a: Column, b: Column, a_weight: float, b_weight: float) -> Column:
@@ -185,15 +193,20 @@ def _joined(a: Column, b: Column, a_weight: float, b_weight: float) -> Column:
         example = next((f", such as {c.levels[0]!r}," for c in (a, b) if c.levels), "")
         first, second = sorted((a.kind, b.kind))
         raise Clash(
-            f"Column {a.name!r} holds {_KINDS[first]}{example} in some rows and {_KINDS[second]} "
-            f"in others. Correct it, or list the column in `categorical`.",
-            a.name,
+            "Column {column!r} holds {kinds}{example} in some rows and {other} in others. Correct "
+            "it, or list the column in `categorical`.",
+            column=a.name,
+            kinds=_KINDS[first],
+            example=example,
+            other=_KINDS[second],
         )
     # Times with no zone are counted as if in UTC.
     if a_weight and b_weight and {None} < {a.zone, b.zone} != {None, "UTC"}:
-        raise ValueError(
-            f"Column {a.name!r} has the time zone {a.zone or b.zone} in only some rows. Give all "
-            f"of them one, as with tz_localize."
+        raise InputError(
+            "Column {column!r} has the time zone {zone} in only some rows. Give all of them one, "
+            "as with tz_localize.",
+            column=a.name,
+            zone=a.zone or b.zone,
         )
     lead = min((not a_weight, a.kind, 0, a), (not b_weight, b.kind, 1, b))[-1]
     if lead.kind == "category":

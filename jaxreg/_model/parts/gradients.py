@@ -8,23 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ..._core.block import Arrays, Params
-from ..._core.entry import follows_the_data, stays_on_host
-from ..._core.gradients import (
-    GradientCheck,
-    check_shapes,
-    checked_block,
-    compare,
-    gradient_on,
-    objective_on,
-)
+from ..._core.block import Params, stack
+from ..._core.cross_check import GradientCheck, check_shapes, compare, gradient_on, objective_on
+from ..._core.custom_loss import CustomLoss, LossLike, as_loss
 from ..._core.linalg import dot
-from ..._core.losses import SQUARED, CustomLoss, Loss, LossLike, as_loss
+from ..._core.loss import Loss
+from ..._core.losses import SQUARED
 from ..._core.penalties import Penalty
-from ..._core.rows import ArrayRows
+from ..._core.tiles import ArrayRows
 from ..._data.arrays import table_of
-from ..._data.host import HostRows
+from ..._data.host.rows import HostRows
+from ..._runtime.programs import compiled, compiled_for
+from ..._runtime.pytrees import cast
+from ..._solvers.descent.forms import worst_error
 from .labels import matches_labels
+from .precision import Arrays, follows_the_data, stays_on_host
 
 T = TypeVar("T")
 
@@ -86,11 +84,25 @@ def check_gradient(
     offset: ArrayLike | None = None,
     gradient: Callable[..., Params] | None = None,
 ) -> GradientCheck:
-    """Compare `jax.grad(objective)` with `analytic_gradient`, or with `gradient(params, X, y)`."""
+    """Compare `jax.grad(objective)` with `analytic_gradient`, or with `gradient(params, X, y)`.
+
+    `analytic_gradient` is the Xᵀ·G that every solver runs. Descent also has faster forms of it: for
+    small batches, a row at a time, and from the moments. Unless `gradient` is given, each of those
+    is compared too, on eight of the rows, and counts in `ok` and `max_error`.
+    """
     options: Any = {"loss": loss, "penalty": penalty, "weights": weights, "offset": offset}
     analytic = (gradient or partial(analytic_gradient, **options))(params, X, y)
-    data = Arrays(X, y, weights, offset)
-    return _as_one_block(compare, data, params, as_loss(loss), penalty, Params(*analytic))
+    data, loss = Arrays(X, y, weights, offset), as_loss(loss)
+    of_forms = 0.0 if gradient else _of_forms(data, params, loss)
+    return _as_one_block(compare, data, params, loss, penalty, Params(*analytic), of_forms)
+
+
+@compiled
+def _of_forms(data: Arrays, params: Params, loss: Loss) -> jax.Array:
+    block = data.block(params, loss)
+    theta = stack(params, block.y.dtype)
+    loss = cast(loss.with_classes(theta.shape[1]), theta.dtype)
+    return worst_error(*jax.lax.stop_gradient((block, loss, theta)))
 
 
 def _evaluate(
@@ -103,16 +115,16 @@ def _evaluate(
     return function(HostRows(table_of(*data), data.X.dtype), weight, params, loss, *args)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled_for(0)
 def _as_one_block(
     function: Callable[..., T], data: Arrays, params: Params, loss: Loss, *args: Any
 ) -> T:
-    block = checked_block(params, loss, data)
+    block = data.block(params, loss)
     return function(ArrayRows(block, tile=len(block.y)), block.weights.sum(), params, loss, *args)
 
 
-@jax.jit
-def _matmul_gradients(A: jax.Array, B: jax.Array, G: jax.Array) -> tuple[jax.Array, jax.Array]:
+@compiled
+def _matmul_gradients(A: Any, B: Any, G: Any) -> tuple[jax.Array, jax.Array]:
     if A.ndim != 2 or A.shape[1:] != B.shape[:1] or G.shape != A.shape[:1] + B.shape[1:]:
         raise ValueError(f"G has shape {G.shape}, which is not that of {A.shape} @ {B.shape}.")
     return jnp.outer(G, B) if B.ndim == 1 else dot(G, B.T), dot(A.T, G)

@@ -11,8 +11,7 @@ from ..._core.block import Params
 from ..._core.checks import is_labelled
 from ..._core.penalties import Penalty
 from ..._data.arrays import shared_index
-from ..._data.schema import Column, Schema, plain
-from ..inputs import numbered_schema
+from ..._data.schema import Column, Schema, numbered_schema, plain
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,7 +40,7 @@ def _aligned(given: dict[str, Any]) -> dict[str, Any]:
     if not hasattr(given["X"], "iloc"):
         shared_index(**roles)
         return {}
-    from ..._data.frames.sources import align
+    from ..._data.frames.frame import align
 
     return {name: align(values, given["X"].index, name) for name, values in roles.items()}
 

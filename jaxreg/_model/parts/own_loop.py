@@ -9,19 +9,24 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ..._core.batching import check_batches
-from ..._core.block import Arrays, Params
-from ..._core.entry import follows_the_data, in_usual_modes, stays_on_host
-from ..._core.gradients import as_params, check_shapes, checked_block
+from ..._core.block import Params, split, stack
+from ..._core.cross_check import check_shapes
+from ..._core.custom_loss import LossLike, as_loss
 from ..._core.keys import key_words
-from ..._core.losses import SQUARED, Loss, LossLike, Squared, as_loss
+from ..._core.loss import Loss
+from ..._core.losses import SQUARED
 from ..._core.penalties import Penalty
-from ..._core.pytrees import cast, is_traced, pytree
-from ..._core.rows import ArrayRows
-from ..._solvers.descent.feeds import Sampler
-from ..._solvers.descent.options import GradientDescent
-from ..._solvers.descent.sources import Batches, split, stack
-from ..._solvers.descent.updates import Leaves, Regulariser
+from ..._core.scaling import no_scaling
+from ..._core.tiles import ArrayRows
+from ..._runtime.modes import in_usual_modes
+from ..._runtime.programs import compiled, compiled_for
+from ..._runtime.pytrees import cast, is_traced, pytree
+from ..._solvers.descent.gradients import Batches
+from ..._solvers.descent.loader import Sampler
+from ..._solvers.descent.optimizers import Leaves, Update
+from ..._solvers.descent.solver import GradientDescent
 from .labels import matches_labels
+from .precision import Arrays, follows_the_data, stays_on_host
 
 
 @pytree
@@ -51,9 +56,13 @@ def init_state(params: Params, solver: GradientDescent, key: Any = None) -> Trai
 
 @follows_the_data
 def _started(coef: Any, intercept: Any, solver: GradientDescent) -> tuple[Any, Any, Leaves]:
-    coef = jnp.asarray(coef)
+    return _first_state(coef, intercept, solver.update)
+
+
+@compiled
+def _first_state(coef: jax.Array, intercept: Any, update: Update) -> tuple[Any, Any, Leaves]:
     intercept = jnp.broadcast_to(jnp.asarray(intercept, coef.dtype), coef.shape[1:])
-    return coef, intercept, solver.update.start(stack(Params(coef, intercept).as_matrix()))
+    return coef, intercept, update.start(stack(Params(coef, intercept), coef.dtype))
 
 
 @matches_labels
@@ -115,12 +124,12 @@ class _Drawn(NamedTuple):
 
 
 def _drawn_on_host(sampler: Sampler, step: Any, data: Arrays) -> tuple[Arrays, _Drawn]:
-    gathered: Any = sampler.gather(data, np.asarray(sampler.indices(step, 1)))
+    gathered: Any = sampler.gather(data, np.asarray(sampler.indices(step, 1)))  # type: ignore[arg-type]
     mean_weight = 1.0 if data.weights is None else data.weights.mean()
     return gathered.block, _Drawn(gathered.real, mean_weight)
 
 
-@jax.jit(static_argnums=5)
+@compiled_for(5)
 def _step(
     state: TrainState,
     data: Arrays,
@@ -130,21 +139,21 @@ def _step(
     intercept: bool,
 ) -> tuple[TrainState, jax.Array]:
     """`data` has all rows, unless the batch is `drawn`."""
-    block, solver = checked_block(state.params, loss, data), state.solver
+    block, solver = data.block(state.params, loss), state.solver
     n = len(block.y)
     real, mean_weight = drawn or (jnp.ones((1, n), bool), block.weights.mean())
     if drawn is None and (sampler := _sampler(state, n)):
         gathered = sampler.gather(ArrayRows(block), sampler.indices(state.step, 1))
         block, real = gathered.block, gathered.real
-    source = Batches.of(block, real, mean_weight, cast(loss, block.y.dtype), intercept)
-    batch = jax.tree.map(lambda items: items[0], source.items)
-
-    theta = stack(as_params(state.params, block.y).as_matrix())
-    terms = Regulariser.of(penalty, lambda: penalty.terms(theta[:-1]))  # type: ignore[union-attr]
+    theta = stack(state.params, block.y.dtype)
+    scaling = no_scaling(theta[:-1, 0], mean_weight, intercept)
+    source = Batches.of(block, real, scaling, 1, cast(loss, theta.dtype))
+    terms = None if penalty is None else penalty.terms(theta[:-1]).with_intercept()
+    item, smooth = [values[0] for values in source.items], penalty is None or penalty.smooth
     theta, leaves, note = solver.update.apply(
-        theta, state.optimizer, state.step, source, batch, terms
+        theta, state.optimizer, state.step, source, item, terms, smooth
     )
-    params = split(theta.at[-1].multiply(intercept))
-    params = params.as_vector() if jnp.ndim(state.params.coef) == 1 else params
-    value = source.losses(note[None]).mean() * (2 if isinstance(loss, Squared) else 1)
+    theta = theta.at[-1].multiply(intercept)
+    params = split(theta[:, 0] if jnp.ndim(state.params.coef) == 1 else theta)
+    value = source.losses(note[None]).mean() * (1 + loss.quadratic)
     return replace(state, params=params, step=state.step + 1, optimizer=leaves), value

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ..._core.block import Block
-from ..._core.entry import follows_the_data, stays_on_host
-from ..._core.rows import ArrayRows
+from ..._core.block import Block, block_of_arrays
 from ..._core.scaling import METHODS, Scaler, scaler_of
+from ..._core.tiles import ArrayRows
 from ..._data.arrays import table_of
-from ..._data.host import HostRows
-from ..._data.narrowing import weight_unit
+from ..._data.centring import weight_unit
+from ..._data.host.rows import HostRows
 from ..._data.schema import is_frame
+from ..._runtime.programs import compiled, compiled_for
+from ..._runtime.pytrees import pytree, static
 from .labels import matches_labels
+from .precision import follows_the_data, stays_on_host
 
 
 @matches_labels
@@ -57,9 +58,9 @@ def names_of(X: Any) -> tuple[str, ...] | None:
 def _columns_for(scaler: Scaler, X: Any) -> Any:
     if scaler.names is None or not is_frame(X) or names_of(X) == scaler.names:
         return X
-    from ..._data.frames.sources import Source
+    from ..._data.frames.frame import Frame
 
-    source = Source(X, expected=scaler.names)
+    source = Frame(X, expected=scaler.names)
     positions = [source.find(name, "which the scaler has") for name in scaler.names]
     values = np.column_stack([np.asarray(source.values(position)) for position in positions])
     return values if hasattr(X, "columns") else values.ravel()
@@ -86,10 +87,12 @@ def _in_place(X: Any, weights: Any = None) -> HostRows:
     return HostRows(table_of(X, weights=weights), X.dtype)
 
 
-@partial(jax.jit, static_argnums=2)
+@compiled_for(2)
 def _fit_scaler(X: jax.Array, weights: jax.Array | None, method: str) -> Scaler:
     columns = X.reshape(len(X), -1)
-    rows = ArrayRows(Block.of(columns, columns[:, :0], weights), weighted=weights is not None)
+    rows = ArrayRows(
+        block_of_arrays(columns, columns[:, :0], weights), weighted=weights is not None
+    )
     scaler = scaler_of(rows, method)
     return scaler[0] if X.ndim == 1 else scaler
 
@@ -100,14 +103,23 @@ def _mapped(change: Callable[..., jax.Array], scaler: Scaler, X: Any) -> Any:
     one_flat_column = columns == (1,) and len(shape) == 1
     if columns not in ((), shape[-1:]) and not one_flat_column:
         raise ValueError(f"The scaler has {columns[0]} columns, but X has shape {shape}.")
-    bound = jax.tree_util.Partial(change, scaler)
+    bound = _Change(scaler, change)
     return _in_place(X).map(_of_block, bound) if stays_on_host((X,), scaler) else _call(bound, X)
 
 
+@pytree
+class _Change:
+    scaler: Scaler
+    method: Callable[..., jax.Array] = static()
+
+    def __call__(self, X: jax.Array) -> jax.Array:
+        return self.method(self.scaler, X)
+
+
 def _of_block(block: Block, function: Callable[..., jax.Array]) -> jax.Array:
-    return function(block.X.values)
+    return function(block.X.numbers)
 
 
-@jax.jit
+@compiled
 def _call(function: Callable[..., jax.Array], X: jax.Array) -> jax.Array:
     return function(X)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.entry import in_usual_modes
-from ..._core.losses import LossLike, as_loss
-from ..._core.pytrees import is_traced
+from ..._core.custom_loss import LossLike, as_loss
 from ..._data.streams.tallies import Tally
+from ..._runtime.modes import in_usual_modes
+from ..._runtime.pytrees import is_traced
 from ..model import Model
 from .archive import open_archive, write_archive
 from .privacy import without_lone_rows
@@ -65,10 +65,10 @@ def load(path: str | os.PathLike[str], *, loss: LossLike | None = None) -> Any:
 
 def _about_data(model: Model) -> dict[str, Any]:
     """The training data's shape, and a digest of that with its columns, levels and classes."""
-    lanes = np.ndim(model.center) - 1
+    stacked = np.ndim(model.center) - 1
     shape = {
         "rows": np.asarray(model.info.n_rows).tolist(),
-        "coefficients": list(np.shape(model.coef)[lanes:]),
+        "coefficients": list(np.shape(model.coef)[stacked:]),
     }
     schema = model.schema
     columns = schema and [[[c.name, c.kind, c.levels] for c in schema.columns], schema.target]

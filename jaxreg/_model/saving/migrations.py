@@ -5,15 +5,45 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.streams.slots import slots_of
+from ..._data.streams.column_keys import keys_of
 from ..._solvers.training import Covariance
+from .records import Fields
 
-Fields = dict[str, Any]
+_RETIRED_IN_2 = {"Checkpoint": "Descent", "Position": None, "Search": None, "Best": None}
 
 
-def migrated(name: str, fields: Fields, version: int) -> Fields:
-    """The current fields of the record `name`, whose inner records are current already."""
-    return _FROM_1.get(name, dict)(fields) if version == 1 else fields
+def is_retired(name: str, version: int) -> bool:
+    return version == 1 and name in _RETIRED_IN_2
+
+
+def migrated(name: str, fields: Fields, version: int) -> tuple[str | None, Fields]:
+    """The current name and fields of a record, whose inner records are current already.
+
+    One that gets no name stays a dict, which its owner takes apart.
+    """
+    return (
+        (_RETIRED_IN_2.get(name, name), _FROM_1.get(name, dict)(fields))
+        if version == 1
+        else (name, fields)
+    )
+
+
+def _checkpoint(old: Fields) -> Fields:
+    at, best, settings = old["position"], old["best"], old["settings"].split("; ")
+    p, k = at["theta"].shape[-2] - 1, 1 if "loss=Multinomial" in settings else at["theta"].shape[-1]
+    counts, *columns = np.split(old["fingerprint"][..., 0, :], [-2 * (p + k), -(p + k)], axis=-1)
+    both = np.stack(columns, axis=-1)
+    search = "slope anchor anchor_loss anchor_slope move rate streak flattest"
+    return {name: old[name] for name in ("step", "key", "ceiling")} | {
+        "theta": at["theta"],
+        "optimizer": at.get("optimizer"),
+        "search": None if "optimizer" in at else tuple(at[name] for name in search.split()),
+        "best": best and (best["theta"], best["loss"], best["step"]),
+        "data": (counts, both[..., :p, :], both[..., p:, :].reshape(*counts.shape[:-1], -1)),
+        "settings": "; ".join(
+            setting for setting in settings if not setting.startswith("features=")
+        ),
+    }
 
 
 def _column(old: Fields) -> Fields:
@@ -54,7 +84,7 @@ def _model(old: Fields) -> Fields:
 def _tally(old: Fields) -> Fields:
     schema, moments = old["schema"], old["moments"]
     if moments.correlation is not None:
-        n_features = len(slots_of(schema, gaps=True))
+        n_features = len(keys_of(schema, gaps=True))
         moments = replace(moments, correlation=moments.correlation[:n_features])
     weighted = not np.isclose(moments.weight, moments.count, rtol=1e-9, atol=0)
     return old | {
@@ -66,6 +96,10 @@ def _tally(old: Fields) -> Fields:
 
 
 _FROM_1: dict[str, Any] = {
+    "Checkpoint": _checkpoint,
+    "Scaler": lambda old: old | {"names": None},
+    "Info": lambda old: old | {"path": None},
+    "GradientDescent": lambda old: old | {"track": False},
     "Column": _column,
     "Schema": _schema,
     "Provenance": _provenance,

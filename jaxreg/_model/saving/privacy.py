@@ -25,10 +25,10 @@ def without_lone_rows(model: Model) -> Model:
     if model.covariance is None:
         return model
     model = jax.device_get(model)
-    lanes = np.shape(model.center)[:-1]
-    if not lanes:
+    stacked = np.shape(model.center)[:-1]
+    if not stacked:
         return _withholding(model)
-    fits = [jax.tree.map(lambda a, i=i: a[i], model) for i in np.ndindex(lanes)]
+    fits = [jax.tree.map(lambda a, i=i: a[i], model) for i in np.ndindex(stacked)]
     return jax.tree.map(
         lambda like, *each: np.reshape(each, np.shape(like)), model, *map(_withholding, fits)
     )
@@ -76,11 +76,11 @@ class _Rest:
 def _lone_directions(model: Model, rest: _Rest, heaviest: float) -> Iterator[np.ndarray]:
     """Each direction that picks out a single row, which is then removed, and may leave another."""
     p, schema = len(rest.center), model.schema
-    spans = list(zip(schema.columns, schema.slices, strict=True)) if schema else []
+    categories = schema.categories if schema else []
     is_level = np.zeros(p, bool)
-    for column, own in spans:
-        is_level[own] = column.kind == "category"
-    baselines = [own for column, own in spans if column.baseline]
+    for term in categories:
+        is_level[term.place] = True
+    baselines = [term.place for term in categories if term.has_baseline]
     for _ in range(p):
         off = rest.center - np.round(rest.mean) + rest.drift
         is_indicator = is_level | (
@@ -160,7 +160,7 @@ def _with_scalers_of(model: Model, rest: _Rest, residual_sd: Any) -> Model:
         )
         return replace(like, shift=shift, remainder=remainder, scale=scale)  # type: ignore[arg-type]
 
-    y_scaler = scaler(model.y_scaler, np.ravel(model.level) + rest.drift @ coef, y_variances)
+    y_scaler = scaler(model.y_scaler, np.ravel(model.at_center) + rest.drift @ coef, y_variances)
     loss = model.info.loss
     if np.isfinite(residual_sd).all():
         loss = np.mean((residual_sd / y_scaler.scale) ** 2, dtype=loss.dtype)

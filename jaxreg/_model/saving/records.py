@@ -1,89 +1,104 @@
 """The contract of a saved file: the records that it may hold, and their fields.
 
-A name here is never changed or reused, whatever becomes of the class. A field that is added needs
-a default in its class, which older files then get, and a new `VERSION`.
+These names are the format's own, and never change. `saved=attribute` says where a field is in
+memory if that differs, so a class can be renamed or rebuilt without touching any file.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Any, NamedTuple
 
-from ..._core import losses, penalties
+from ..._core import penalties
 from ..._core.block import Params
+from ..._core.loss import Loss
+from ..._core.losses import built_in_losses
 from ..._core.scaling import Scaler
 from ..._core.statistics import Moments
 from ..._data.schema import Column, Schema
 from ..._data.streams.tallies import Tally
-from ..._solvers.coordinate import CoordinateDescent
-from ..._solvers.descent import GradientDescent
-from ..._solvers.descent.automatic import Search
 from ..._solvers.descent.checkpoint import Checkpoint
-from ..._solvers.descent.legs import Best
-from ..._solvers.descent.textbook import Position
+from ..._solvers.descent.solver import GradientDescent
 from ..._solvers.exact import Exact
 from ..._solvers.glm.lbfgs import LBFGS
 from ..._solvers.glm.newton import Newton
+from ..._solvers.lasso.solver import CoordinateDescent
 from ..._solvers.training import Covariance, Info
 from ..model import Model, Provenance
+from .descent import DESCENT_FIELDS, checkpoint_from, checkpoint_to
 from .unsaved import UnsavedFunction, UnsavedLoss
 
 VERSION = 2
+
+Fields = dict[str, Any]
 
 
 class Record(NamedTuple):
     type: type
     fields: tuple[str, ...]
+    write: Callable[[Any], Fields]
+    read: Callable[[Fields], Any]
 
 
-def _record(cls: type, fields: str = "") -> Record:
-    return Record(cls, tuple(fields.split()))
+def _record(cls: type, listed: str) -> Record:
+    attributes = {field.partition("=")[0]: field.rpartition("=")[2] for field in listed.split()}
+
+    def read(saved: Fields) -> Any:
+        values = {attributes[name]: value for name, value in saved.items()}
+        if not is_dataclass(cls):
+            return cls(**values)
+        # A constructor would refuse the many rates or starts that a model from vmap has.
+        value: Any = object.__new__(cls)
+        vars(value).update(
+            {f.name: f.default for f in fields(cls) if f.default is not MISSING} | values
+        )
+        return value
+
+    return Record(
+        cls,
+        tuple(attributes),
+        lambda value: {name: getattr(value, own) for name, own in attributes.items()},
+        read,
+    )
+
+
+def _of_loss(cls: type[Loss]) -> Record:
+    """A built-in loss is saved by its public name and arguments."""
+    return _record(cls, " ".join(f.name for f in fields(cls) if f.name != "digest"))
 
 
 RECORDS = {
     "Model": _record(
         Model,
-        "coef intercept center level scaler y_scaler covariance info state "
+        "coef intercept center level=at_center scaler y_scaler covariance info state "
         "loss penalty solver key provenance schema classes targets",
     ),
     "Covariance": _record(Covariance, "root drift residual_sd heaviest share withheld"),
     "Scaler": _record(Scaler, "shift remainder scale names"),
     "Info": _record(
-        Info, "status steps rank n_rows weight loss gap aliased history validation_history"
+        Info, "status steps rank n_rows weight loss gap aliased history validation_history path"
     ),
     "Provenance": _record(
         Provenance, "scaling intercept dtype device versions weighted has_offset"
     ),
     "Schema": _record(Schema, "columns impute target offset weights"),
     "Column": _record(Column, "name kind levels fill baseline zone"),
-    "Squared": _record(losses.Squared),
-    "Huber": _record(losses.Huber, "delta"),
-    "Quantile": _record(losses.Quantile, "q"),
-    "Logistic": _record(losses.Logistic),
-    "Multinomial": _record(losses.Multinomial, "n_classes"),
-    "Poisson": _record(losses.Poisson),
-    "Gamma": _record(losses.Gamma),
-    "Tweedie": _record(losses.Tweedie, "power"),
+    **{name: _of_loss(cls) for name, cls in built_in_losses().items()},
     "UnsavedLoss": _record(UnsavedLoss, "description has_link"),
     "Ridge": _record(penalties.Ridge, "alpha factors lower upper"),
     "Lasso": _record(penalties.Lasso, "alpha factors lower upper"),
     "ElasticNet": _record(penalties.ElasticNet, "alpha l1_ratio factors lower upper"),
-    "Exact": _record(Exact),
+    "Exact": _record(Exact, ""),
     "Newton": _record(Newton, "tol max_steps"),
     "LBFGS": _record(LBFGS, "tol max_steps"),
     "CoordinateDescent": _record(CoordinateDescent, "tol max_steps"),
     "GradientDescent": _record(
         GradientDescent,
-        "learning_rate optimizer batch_size steps epochs sampling init tol patience record_every",
+        "learning_rate optimizer batch_size steps epochs sampling init tol patience record_every "
+        "track",
     ),
     "Params": _record(Params, "coef intercept"),
     "UnsavedFunction": _record(UnsavedFunction, "description"),
-    "Checkpoint": _record(
-        Checkpoint,
-        "position step key best ceiling fingerprint history validation_history settings",
-    ),
-    "Position": _record(Position, "theta optimizer"),
-    "Search": _record(
-        Search, "theta slope anchor anchor_loss anchor_slope move rate streak flattest width"
-    ),
-    "Best": _record(Best, "theta loss step"),
+    "Descent": Record(Checkpoint, DESCENT_FIELDS, checkpoint_to, checkpoint_from),
     "Tally": _record(
         Tally, "schema orders moments extremes named flat targets has_offset heaviest"
     ),
@@ -92,9 +107,3 @@ RECORDS = {
 
 WHOLE = (Model, Tally)
 """What a file may hold at its top."""
-
-OPTIMIZERS = (
-    *("adabelief", "adadelta", "adagrad", "adam", "adamax", "adamw", "amsgrad", "lamb", "lbfgs"),
-    *("lion", "nadam", "nadamw", "radam", "rmsprop", "rprop", "sgd", "yogi"),
-)
-"""The optax factories that are saved by name. A file can name no other function."""

@@ -6,8 +6,9 @@ from typing import Any, NoReturn, Self
 
 import jax
 
-from ..._core.losses import CustomLoss, Loss
-from ..._core.pytrees import pytree, static
+from ..._core.custom_loss import CustomLoss
+from ..._core.loss import Loss
+from ..._runtime.pytrees import static
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,6 @@ class UnsavedFunction:
         )
 
 
-@pytree
 class UnsavedLoss(Loss):
     description: str = static()
     has_link: bool = static()
@@ -35,7 +35,7 @@ class UnsavedLoss(Loss):
 
     @classmethod
     def of(cls, loss: Loss) -> Self:
-        name = _name(loss.function if isinstance(loss, CustomLoss) else loss)
+        name = _name(loss.user.code if isinstance(loss, CustomLoss) else loss)
         return cls(name, type(loss).mean is not Loss.mean)
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> NoReturn:
@@ -46,6 +46,13 @@ class UnsavedLoss(Loss):
 
     def mean(self, linear: jax.Array) -> jax.Array:
         return self._refuse() if self.has_link else linear
+
+    @property
+    def name(self) -> str:
+        return self.description
+
+    def refreshed(self) -> Self:
+        return self
 
     def _refuse(self) -> NoReturn:
         raise ValueError(

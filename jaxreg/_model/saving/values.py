@@ -3,16 +3,16 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._core.losses import Loss
-from .migrations import migrated
-from .records import OPTIMIZERS, RECORDS
+from ..._core.loss import Loss
+from ..._solvers.descent.optimizers import KNOWN_OPTIMIZERS
+from .migrations import is_retired, migrated
+from .records import RECORDS
 from .unsaved import UnsavedFunction, UnsavedLoss
 
 _NAMES = {record.type: name for name, record in RECORDS.items()}
@@ -35,13 +35,15 @@ def to_json(value: Any, arrays: dict[str, np.ndarray], place: str = "") -> Any:
 
     if name := _NAMES.get(type(value)):
         return {"type": name} | {
-            key: part(key, getattr(value, key)) for key in RECORDS[name].fields
+            key: part(key, own) for key, own in RECORDS[name].write(value).items()
         }
     if isinstance(value, Loss):
         return to_json(UnsavedLoss.of(value), arrays, place)
     if callable(value) or callable(getattr(value, "init", None)):
         optax = sys.modules.get("optax")
-        name = next((name for name in OPTIMIZERS if getattr(optax, name, None) is value), None)
+        name = next(
+            (name for name in KNOWN_OPTIMIZERS if getattr(optax, name, None) is value), None
+        )
         return {"optax": name} if name else to_json(UnsavedFunction.of(value), arrays, place)
     if isinstance(value, tuple | list):
         return [part(*item) for item in enumerate(value)]
@@ -58,27 +60,20 @@ def from_json(saved: Any, read_array: Callable[[str], np.ndarray], version: int)
             return (array.astype(jnp.bfloat16) if dtype == "bfloat16" else array)[()]
         case {"float": "inf" | "-inf" | "nan" as text}:
             return float(text)
-        case {"optax": name} if name in OPTIMIZERS:
+        case {"optax": name} if name in KNOWN_OPTIMIZERS:
             import optax
 
             return getattr(optax, name, UnsavedFunction(f"optax.{name}"))
-        case {"type": str(name)} if name in RECORDS:
+        case {"type": str(name)} if name in RECORDS or is_retired(name, version):
             parts = {k: from_json(v, read_array, version) for k, v in saved.items() if k != "type"}
-            return _build(name, migrated(name, parts, version))
+            current, parts = migrated(name, parts, version)
+            return parts if current is None else _build(current, parts)
         case dict():
             raise ValueError(f"it holds an unknown record, {str(saved)[:60]!r}")
     return saved
 
 
 def _build(name: str, parts: dict[str, Any]) -> Any:
-    cls, known = RECORDS[name]
-    if is_dataclass(cls):
-        parts = {f.name: f.default for f in fields(cls) if f.default is not MISSING} | parts
-    if odd := parts.keys() ^ set(known):
+    if odd := parts.keys() ^ set(RECORDS[name].fields):
         raise ValueError(f"its {name} has a missing or unknown field, {min(odd)!r}")
-    if not is_dataclass(cls):
-        return cls(**parts)
-    # A constructor would refuse the many rates or starts that a model from vmap has.
-    record = object.__new__(cls)
-    vars(record).update(parts)
-    return record
+    return RECORDS[name].read(parts)

@@ -1,9 +1,10 @@
-"""Gradient descent.
+"""Gradient descent. One step of it is in `_core/step.py`, and this folder runs many.
 
-A run is cut into legs: stretches of steps whose rows are gathered together, and between which it
-may be validated or stopped. Parameters are one `(p + 1, k)` array `theta`, the intercept last.
+`solver` has the user's settings, and `run` is a whole descent. Its method is `manual`, at the
+user's rate, or `automatic`. Steps are taken in groups, whose rows `loader` gathers together, and
+between which `loop` may validate or stop.
 """
 
-from .options import GradientDescent
+from .solver import GradientDescent
 
 __all__ = ["GradientDescent"]

@@ -3,42 +3,42 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from ..._core.pytrees import select
 from ..._core.rows import Rows
 from ..._core.status import FAILED, Status
+from ..._runtime.programs import compiled
+from ..._runtime.pytrees import select
 from ..glm.choice import newton_or_lbfgs
-from ..problem import Line, Problem
-from ..solver import Solution
+from ..problem import Coefficients, Problem
+from ..solver import Run, Solution
 
 
 def is_separated(problem: Problem, rows: Rows) -> Any:
     """Whether the optimum is at infinity. Descent would crawl there, or stall as if it arrived."""
-    if not problem.goal.loss.separates:
+    if not problem.spec.loss.separates:
         return np.False_
     status: Any = _solved(problem, rows, None).status
-    return status & int(Status.SEPARATED) != 0
+    return (status if rows.traced else np.asarray(status)) & int(Status.SEPARATED) != 0
 
 
 def at_the_corner(problem: Problem, rows: Rows, near: Solution) -> Solution:
     """A quantile fit's exact optimum. On its nearly flat faces, a small slope proves nothing."""
-    return _finished(near, _solved(problem, rows, near.line))
+    return _finished(near, _solved(problem, rows, near.coefs))
 
 
-def _solved(problem: Problem, rows: Rows, start: Line | None) -> Solution:
-    solver = newton_or_lbfgs(problem.goal, rows.most_rows, problem.n_features)
-    return solver.solve_from(problem, rows, start)
+def _solved(problem: Problem, rows: Rows, start: Coefficients | None) -> Solution:
+    solver = newton_or_lbfgs(problem.spec, rows.n_rows, problem.n_features)
+    return solver.solve(problem, rows, Run(start=start), None)
 
 
-@jax.jit
+@compiled
 def _finished(near: Solution, exact: Solution) -> Solution:
     """A run that failed, or ran out of steps, stays where it ended."""
     status: Any = near.status
-    line, loss, gap, status = select(
+    coefs, loss, gap, status = select(
         status & int(FAILED | Status.NOT_CONVERGED) == 0,
-        (exact.line, exact.loss, exact.gap, status | exact.status),
-        (near.line, near.loss, near.gap, status),
+        (exact.coefs, exact.loss, exact.gap, status | exact.status),
+        (near.coefs, near.loss, near.gap, status),
     )
-    return replace(near, line=line, loss=loss, gap=gap, status=status)
+    return replace(near, coefs=coefs, loss=loss, gap=gap, status=status)

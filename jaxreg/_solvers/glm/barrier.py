@@ -11,30 +11,33 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..._core.linalg import epsilon
-from ..._core.losses import Huber, Loss, Quantile
-from ..._core.pytrees import pytree
-from ..._core.rows import Rows, repeat
-from .line_search import Limits, Method, Search, again, search
+from ..._core.loss import Loss
+from ..._core.rows import Access, Rows, fused, repeat
+from ..._runtime.programs import compiled, compiled_for
+from .line_search import Direction, Limits, Search, again, search
 from .near_rows import n_near, nearest, residuals
-from .objectives import Objective, rounded_abs
+from .objectives import Objective, corner_of, rounded_abs
 
-_FIRST_WIDTH = 0.25
+FIRST_WIDTH = 0.25
 _SHRINK = 0.4
 _TRIES = 2
 
 
-@pytree
 class Rounded(Loss):
-    """A quantile or Huber loss, curved everywhere, and most within `width` of a residual of 0.
+    """A loss with a corner, made curved everywhere, and most within `width` of a residual of 0.
 
-    A Huber loss at width 0 is itself.
+    One whose corner has a radius is itself at width 0.
     """
 
-    loss: Huber | Quantile
+    loss: Loss
     width: jax.Array
+
+    convex = True
+    separates = False
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return self._derivative(0, linear, y)
@@ -46,19 +49,20 @@ class Rounded(Loss):
         return self._derivative(2, linear, y)
 
     def _derivative(self, order: int, linear: jax.Array, y: jax.Array) -> jax.Array:
-        loss, residual = self.loss, linear - y
-        if isinstance(loss, Quantile):
-            tilt = (0.5 - loss.q) * (residual, 1, 0)[order]
-            return rounded_abs(residual, self.width)[order] / 2 + tilt
+        loss, corner, residual = self.loss, corner_of(self.loss), linear - y
+
+        def rounded() -> jax.Array:
+            tilt = corner.tilt * (residual, 1, 0)[order]
+            return corner.size * rounded_abs(residual, self.width)[order] + tilt
 
         def exact() -> jax.Array:
             return (loss, loss.gradient, loss.curvature)[order](linear, y)
 
-        def mixed() -> jax.Array:
-            rounded = loss.delta * rounded_abs(residual, self.width)[order]
-            return jnp.where(self.width > 0, rounded, exact())
-
-        return lax.cond(self.width.any(), mixed, exact)
+        if corner.radius is None:
+            return rounded()
+        return lax.cond(
+            self.width.any(), lambda: jnp.where(self.width > 0, rounded(), exact()), exact
+        )
 
 
 class _Path(NamedTuple):
@@ -70,46 +74,49 @@ class _Path(NamedTuple):
     go_on: jax.Array
 
 
-def has_corner(loss: Loss) -> bool:
-    return isinstance(loss, Huber | Quantile)
-
-
 def is_sharp(loss: Loss) -> jax.Array:
-    """Which targets need rounding. A Huber delta far below y's spread is as good as a corner."""
-    if isinstance(loss, Huber):
-        return jnp.asarray(loss.delta) < _FIRST_WIDTH / 16
-    return jnp.array(isinstance(loss, Quantile))
+    """Which targets need rounding. A radius far below y's spread is as good as none."""
+    if loss.corner is None or loss.corner.radius is None:
+        return jnp.array(loss.corner is not None)
+    return jnp.asarray(loss.corner.radius) < FIRST_WIDTH / 16
 
 
 def follow_path(
-    method: Method, rows: Rows, objective: Objective, limits: Limits, state: Search
+    rows: Rows, method: Direction, objective: Objective, limits: Limits, state: Search
 ) -> Search:
     path = _first_stage(objective, state)
-    if isinstance(objective.loss, Quantile) and not rows.traced and hasattr(rows, "take"):
-        path = _by_near_rows(method, rows, objective, limits, path)
-    return _to_the_end(method, rows, objective, limits, path).state
+    if (
+        objective.problem.spec.loss.is_piecewise_linear
+        and not rows.traced
+        and rows.access == Access.RANDOM
+    ):
+        path = _by_near_rows(rows, method, objective, limits, path)
+    return _to_the_end(rows, method, objective, limits, path).state
 
 
-def _stage(method: Method, rows: Rows, objective: Objective, limits: Limits, path: _Path) -> _Path:
-    rounded, its_limits = _at_width(objective, limits, path.width, method.rounds_penalty)
-    found = search(method, rows, rounded, its_limits, path.state)
-    return _narrow(objective, limits, path, found)
-
-
-def _to_the_end(
-    method: Method, rows: Rows, objective: Objective, limits: Limits, path: _Path
+def _stage(
+    rows: Rows, method: Direction, objective: Objective, limits: Limits, path: _Path
 ) -> _Path:
-    stage = partial(_stage, method, rows, objective, limits)
-    return repeat(rows, lambda path: path.go_on, stage, path)
+    rounded, its_limits = _at_width(objective, limits, path.width, method.rounds_penalty)
+    return _narrow(objective, limits, path, search(rows, method, rounded, its_limits, path.state))
+
+
+@fused
+def _to_the_end(
+    rows: Rows, method: Direction, objective: Objective, limits: Limits, path: _Path
+) -> _Path:
+    return repeat(
+        rows, lambda path: path.go_on, partial(_stage, rows, method, objective, limits), path
+    )
 
 
 def _by_near_rows(
-    method: Method, rows: Rows, objective: Objective, limits: Limits, path: _Path
+    rows: Rows, method: Direction, objective: Objective, limits: Limits, path: _Path
 ) -> _Path:
     """Narrow until few rows still change sides, then try to end on the rows near the fit."""
     count, tries, before = n_near(rows.n_rows, rows.n_features), _TRIES, None
     while count and tries and path.go_on:
-        path = _stage(method, rows, objective, limits, path)
+        path = _stage(rows, method, objective, limits, path)
         now = residuals(rows, objective, path.state.trial)
         settled = before is not None and ((now > 0) != (before > 0)).sum() < count / 8
         before = now
@@ -118,8 +125,8 @@ def _by_near_rows(
         tries -= 1
         if near := nearest(rows, objective, path.state.trial, now, count):
             start = _restarted(path, near.reach / 4)
-            end = _to_the_end(method, near.rows, near.objective, _capped(limits, path), start)
-            if end.state.converged.all() and near.holds(
+            end = _to_the_end(near.rows, method, near.objective, _capped(limits, path), start)
+            if np.all(np.asarray(end.state.converged)) and near.holds(
                 residuals(rows, objective, end.state.trial)
             ):
                 return end
@@ -127,36 +134,35 @@ def _by_near_rows(
     return path
 
 
-@jax.jit
+@compiled
 def _restarted(path: _Path, widest: float) -> _Path:
     """Other rows have another central path, so the last optimum foretells nothing."""
     width = jnp.minimum(path.width, widest)
     return path._replace(width=width, previous_width=width)
 
 
-@jax.jit
+@compiled
 def _capped(limits: Limits, path: _Path) -> Limits:
     """Too few rows may have no optimum at all, and must not use up the time."""
     return limits._replace(max_steps=jnp.minimum(limits.max_steps, path.state.steps.max() + 150))
 
 
-@jax.jit
+@compiled
 def _first_stage(objective: Objective, state: Search) -> _Path:
-    width = jnp.full_like(state.length, _FIRST_WIDTH) * is_sharp(objective.loss)
+    width = jnp.full_like(state.length, FIRST_WIDTH) * is_sharp(objective.loss)
     return _Path(state, width, state.trial, width, jnp.array(True))
 
 
 def _barrier(loss: Loss, width: jax.Array) -> jax.Array:
     """Its strength over all the rows, which bounds what rounding adds to the least loss."""
-    return jnp.where(width > 0, width * (loss.delta if isinstance(loss, Huber) else 0.5), 0)
+    return jnp.where(width > 0, width * corner_of(loss).size, 0)
 
 
-@jax.jit(static_argnums=3)
+@compiled_for(3)
 def _at_width(
     objective: Objective, limits: Limits, width: jax.Array, penalty_too: bool
 ) -> tuple[Objective, Limits]:
     loss, problem = objective.loss, objective.problem
-    assert isinstance(loss, Huber | Quantile)
     barrier = _barrier(loss, width) / problem.moments.count.astype(width.dtype)
     # Once a step would gain less than the barrier's strength, Newton's method converges fast.
     limits = limits._replace(
@@ -170,7 +176,7 @@ def _at_width(
     return objective, limits
 
 
-@jax.jit
+@compiled
 def _narrow(objective: Objective, limits: Limits, path: _Path, state: Search) -> _Path:
     """The next stage, or the end, with its optimum foreseen from the last two."""
     loss, width, theta, eps = objective.loss, path.width, state.trial, epsilon(path.width)
@@ -187,14 +193,14 @@ def _narrow(objective: Objective, limits: Limits, path: _Path, state: Search) ->
     end = foreseen(0 * width)
     vanishes = (l1 > 0) & (end * jnp.sign(theta) <= jnp.abs(theta) / 2)
     floor = jnp.maximum(10 * eps * jnp.abs(theta).max(axis=1), eps**2)
-    largest = jnp.abs(objective.unpack(theta).coef).max(axis=0, initial=0)
+    largest = jnp.abs(objective.unpack(theta)[:-1]).max(axis=0, initial=0)
     unit = jnp.minimum(
         jnp.minimum(largest, 1), 100 * jnp.abs(state.at.loss)
     )  # A close fit needs more.
     near = jnp.maximum(floor, limits.tol * unit / 2)
     arrives = jnp.abs(end) <= 4 * near[:, None]
-    if isinstance(loss, Huber):
-        floor, go_on = jnp.maximum(floor, loss.delta), width > 0
+    if (radius := corner_of(loss).radius) is not None:
+        floor, go_on = jnp.maximum(floor, radius), width > 0
     else:
         floor = jnp.where((vanishes & ~arrives).any(axis=1), floor, near)
         go_on, vanishes = width > 2 * floor, vanishes & arrives

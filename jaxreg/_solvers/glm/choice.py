@@ -1,7 +1,6 @@
 """Whether a problem is small enough to be worth its Hessian."""
 
-from ..._core.losses import Quantile
-from ..problem import Goal
+from ..problem import Spec
 from .lbfgs import LBFGS
 from .newton import Newton
 
@@ -12,8 +11,8 @@ _MOST_WITH_L1 = 256
 good many rows outweigh."""
 
 
-def newton_or_lbfgs(goal: Goal, n_rows: int, n_features: int) -> Newton | LBFGS:
-    smooth = goal.penalty is None or goal.penalty.smooth
-    size = n_features * goal.loss.n_outputs(1)
+def newton_or_lbfgs(spec: Spec, n_rows: int, n_features: int) -> Newton | LBFGS:
+    smooth = spec.penalty is None or spec.penalty.smooth
+    size = n_features * spec.loss.n_outputs(1)
     most = _MOST_FOR_NEWTON if smooth or n_rows > 10 * size else _MOST_WITH_L1
-    return Newton() if isinstance(goal.loss, Quantile) or size <= most else LBFGS()
+    return Newton() if spec.loss.is_piecewise_linear or size <= most else LBFGS()

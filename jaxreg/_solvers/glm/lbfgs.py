@@ -9,16 +9,17 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from ..._core.linalg import dot, epsilon, ratio
-from ..._core.losses import Quantile
 from ..._core.penalties import Terms
-from ..._core.pytrees import pytree, select, static
 from ..._core.rows import Rows, when
-from ..geometry import Geometry
-from ..problem import Goal
-from ..quadratic.active_set import resting, steepest_slope, within_orthant
+from ..._runtime.messages import InputError
+from ..._runtime.programs import compiled
+from ..._runtime.pytrees import pytree, select, static
+from ..gram import GramFactor
+from ..lasso.active_set import resting, steepest_slope, within_orthant
+from ..problem import Spec
 from ..solver import Run
 from .base import LineSearchSolver
-from .line_search import Limits, Method, Search, begin, is_separated, search, with_overlap
+from .line_search import Direction, Limits, Search, begin, is_separated, search, with_overlap
 from .objectives import Objective, Point
 from .separation import WrongWay, overlap_along
 
@@ -40,54 +41,60 @@ class LBFGS(LineSearchSolver):
     _: KW_ONLY
     max_steps: ArrayLike = 10_000
 
-    def check(self, goal: Goal, n_rows: int, run: Run, validating: bool) -> None:
-        super().check(goal, n_rows, run, validating)
-        if isinstance(goal.loss, Quantile):
-            raise ValueError("LBFGS() needs a smooth loss, which Quantile is not; use Newton().")
+    def check(self, spec: Spec, n_rows: int, run: Run, validating: bool) -> None:
+        super().check(spec, n_rows, run, validating)
+        if spec.loss.is_piecewise_linear:
+            raise InputError(
+                "`LBFGS()` needs a smooth loss, which {loss} is not; use `Newton()`.",
+                loss=spec.loss.name,
+            )
 
-    def pairwise(self, goal: Goal, n_rows: int, n_features: int) -> bool:
-        return n_features <= 2048 and super().pairwise(goal, n_rows, n_features)
+    def full_gram(self, spec: Spec, n_rows: int, n_features: int) -> bool:
+        return n_features <= 2048 and super().full_gram(spec, n_rows, n_features)
 
-    def descend(
-        self, method: Method, rows: Rows, objective: Objective, limits: Limits, state: Search
+    def minimize(
+        self, rows: Rows, method: Direction, objective: Objective, limits: Limits, state: Search
     ) -> Search:
-        state = super().descend(method, rows, objective, limits, state)
-        if not objective.loss.separates:
+        state = super().minimize(rows, method, objective, limits, state)
+        if not objective.problem.spec.loss.separates:
             return state
 
         # If only some rows are separated, these steps are too rough to prove it. The nearest
         # direction to θ that moves no row the wrong way does.
         def prove(state: Search) -> Search:
-            direction = search(method, rows, *_proof(method, objective, limits, state)).trial
-            return with_overlap(state, overlap_along(rows, objective, direction[None]))
+            direction = search(rows, method, *_proof(method, objective, limits, state)).trial
+            return with_overlap(state, overlap_along(rows, objective, (direction,)))
 
         return when(rows, _may_be_separated(objective, state), prove, state)
 
-    def method(self, objective: Objective, geometry: Geometry | None) -> "_LBFGS":
+    def method(self, objective: Objective, gram: GramFactor | None) -> "_LBFGS":
         problem = objective.problem
         l1, l2, *_ = (part[:, 0] for part in problem.terms)
-        if geometry is None or not objective.smooth:
+        if gram is None or not objective.smooth:
             # Steps along the gradient in the user's units end at the least norm in those units.
-            norm = (problem.user_scale / problem.scaler.scale) ** 2
-            basis, gram, ridge = None, jnp.where((l1 + l2).any(), 1, norm), l2
-        elif problem.goal.penalty is None:
-            basis, gram, ridge = geometry.root, jnp.ones_like(l2), l2
+            basis, spread, ridge = (
+                None,
+                jnp.where((l1 + l2).any(), 1, problem.stretch[:, 0] ** 2),
+                l2,
+            )
+        elif problem.spec.penalty is None:
+            basis, spread, ridge = gram.root, jnp.ones_like(l2), l2
         else:
-            ridge, turn = jnp.linalg.eigh(dot(geometry.root.T * l2, geometry.root))
-            basis, gram = dot(geometry.root, turn), jnp.maximum(1 - ridge, epsilon(l2))
-        return _LBFGS(basis, gram, jnp.maximum(ridge, 0), objective.smooth)
+            ridge, turn = jnp.linalg.eigh(dot(gram.root.T * l2, gram.root))
+            basis, spread = dot(gram.root, turn), jnp.maximum(1 - ridge, epsilon(l2))
+        return _LBFGS(basis, spread, jnp.maximum(ridge, 0), objective.smooth)
 
 
-@jax.jit
+@compiled
 def _may_be_separated(objective: Objective, state: Search) -> jax.Array:
     """A separated fit takes many steps, and needs a feature with no penalty."""
     slow = (state.steps > _PAIRS) & ~is_separated(state)
     return slow.any() & objective.has_free_feature
 
 
-@jax.jit
+@compiled
 def _proof(
-    method: Method, objective: Objective, limits: Limits, state: Search
+    method: Direction, objective: Objective, limits: Limits, state: Search
 ) -> tuple[Objective, Limits, Search]:
     objective = Objective(objective.problem, WrongWay(objective.loss), of_directions=True)
     start = jnp.clip(state.trial, objective.terms.lower, objective.terms.upper)

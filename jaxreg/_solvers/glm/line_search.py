@@ -12,9 +12,10 @@ from jax.typing import ArrayLike
 
 from ..._core.linalg import dot, epsilon, ratio
 from ..._core.penalties import Terms
-from ..._core.pytrees import select
-from ..._core.rows import Rows, repeat, when
-from ..quadratic.active_set import steepest_slope
+from ..._core.rows import Rows, fused, repeat, when
+from ..._runtime.programs import compiled
+from ..._runtime.pytrees import select
+from ..lasso.active_set import steepest_slope
 from .objectives import Objective, Point, measure, penalty_change
 from .separation import Overlap, overlap_along
 
@@ -23,7 +24,7 @@ _FIRST_SUSPICION = 6
 _MOST_RETREATS = 40
 
 
-class Method(Protocol):
+class Direction(Protocol):
     """A pytree that turns what it remembers of the curvature into steps.
 
     All but `refresh` see one group.
@@ -85,9 +86,9 @@ class Search(NamedTuple):
     done: jax.Array
 
 
-def begin(method: Method, objective: Objective, theta: jax.Array) -> Search:
+def begin(method: Direction, objective: Objective, theta: jax.Array) -> Search:
     zero, count = jnp.zeros_like(theta[:, 0]), jnp.zeros(len(theta), jnp.int32)
-    curvature = objective.grouped(objective.problem.zeros().intercept)
+    curvature = objective.grouped(objective.problem.zeros()[-1])
     at = Point(theta, zero, jnp.zeros_like(theta), curvature, zero)
     memory, no = jax.vmap(method.remember)(at), count > 0
     far, overlap = zero + jnp.inf, Overlap.unknown(zero)
@@ -106,25 +107,42 @@ def again(state: Search, which: jax.Array) -> Search:
 
 
 def search(
-    method: Method, rows: Rows, objective: Objective, limits: Limits, state: Search
+    rows: Rows, method: Direction, objective: Objective, limits: Limits, state: Search
 ) -> Search:
+    """The search at its end. Wherever it suspects separation, it stops to test for it."""
+
+    def test(carried: tuple[Search, Any]) -> tuple[Search, Any]:
+        state = with_overlap(carried[0], overlap_along(rows, objective, _candidates(carried[0])))
+        return state, carried[1]
+
+    def turn(carried: tuple[Search, Any]) -> tuple[Search, Any]:
+        state, suspect, go_on = _advance(rows, method, objective, limits, carried[0])
+        return when(rows, suspect, test, (state, go_on))
+
+    if not objective.loss.separates:
+        return _advance(rows, method, objective, limits, state)[0]
+    return repeat(rows, lambda carried: carried[1], turn, (state, True))[0]
+
+
+@fused
+def _advance(
+    rows: Rows, method: Direction, objective: Objective, limits: Limits, state: Search
+) -> tuple[Search, Any, Any]:
+    """The search where it next stops, whether it suspects separation, and whether to go on."""
+
     def refresh(state: Search) -> Search:
         return state._replace(memory=method.refresh(rows, objective, state.at.theta, state.memory))
 
-    def test(state: Search) -> Search:
-        return with_overlap(state, overlap_along(rows, objective, _candidates(state)))
-
-    def turn(carried: tuple[Search, Any]) -> tuple[Search, Any]:
-        state, _ = carried
+    def turn(carried: tuple[Search, Any, Any]) -> tuple[Search, Any, Any]:
+        state = carried[0]
         point = Point(state.trial, *rows.fold(measure, objective, state.trial))
         state, stale = _judge(method, objective, state, point)
-        state = when(rows, stale, refresh, state)
-        state, suspect, go_on = _propose(method, objective, limits, state, stale)
-        if objective.loss.separates:
-            state = when(rows, suspect, test, state)
-        return state, go_on
+        return _propose(method, objective, limits, when(rows, stale, refresh, state), stale)
 
-    return repeat(rows, lambda carried: carried[1], turn, (state, True))[0]
+    def goes_on(carried: tuple[Search, Any, Any]) -> Any:
+        return carried[2] & ~carried[1] if rows.traced else carried[2] and not carried[1]
+
+    return repeat(rows, goes_on, turn, (state, False, True))
 
 
 def is_separated(state: Search) -> jax.Array:
@@ -132,21 +150,25 @@ def is_separated(state: Search) -> jax.Array:
     return state.overlap.proves_separation | (state.overlap.is_slight & ~state.converged)
 
 
-@jax.jit
+@compiled
 def doubt_corners(objective: Objective, limits: Limits, state: Search) -> Search:
     """At a corner the steps shrink although the slope does not. So a short step counts as arrival
     only if the loss's true curvature would use up the slope within about that distance."""
     at, terms, eps = state.at, objective.terms, epsilon(state.trial)
     slope = jnp.abs(steepest_slope(at.theta, at.gradient + terms.l2 * at.theta, terms))
     distance = (limits.tol + 8 * eps) * (jnp.linalg.norm(at.theta, axis=1) + limits.unit)
-    allowed = 10 * distance[:, None] * (at.theta.shape[1] * at.curvature + terms.l2)
+    allowed = (
+        10
+        * distance[:, None]
+        * ((objective.problem.spec.is_real.sum() + 1) * at.curvature + terms.l2)
+    )
     level = (slope <= allowed + 100 * eps * at.pull[:, None]).all(axis=1)
     return state._replace(converged=state.converged & level)
 
 
-@jax.jit
+@compiled
 def _judge(
-    method: Method, objective: Objective, state: Search, new: Point
+    method: Direction, objective: Objective, state: Search, new: Point
 ) -> tuple[Search, jax.Array]:
     if objective.barrier is not None:
         value, slope, _ = objective.rounded_penalty(new.theta)
@@ -154,14 +176,14 @@ def _judge(
     if objective.tilt is not None:
         loss = new.loss + (objective.tilt * new.theta).sum(axis=1)
         new = new._replace(loss=loss, gradient=new.gradient + objective.tilt)
-    likelihood = objective.loss.is_likelihood and objective.loss.degree is None
+    likelihood = objective.loss.is_likelihood and objective.loss.homogeneity is None
     judged = jax.vmap(partial(_judge_one, method, likelihood))(objective.terms, state, new)
     state = jax.vmap(select)(state.done, state, judged)
     stale = jax.vmap(method.is_stale)(state.memory) & (state.retreats == 0) & ~state.done
     return state, stale.any()
 
 
-def _judge_one(method: Method, cancels: bool, terms: Terms, state: Search, new: Point) -> Search:
+def _judge_one(method: Direction, cancels: bool, terms: Terms, state: Search, new: Point) -> Search:
     old, first, eps = state.at, state.length == 0, epsilon(new.loss)
     move = new.theta - old.theta
     penalty = penalty_change(terms, old.theta, new.theta)
@@ -191,9 +213,9 @@ def _judge_one(method: Method, cancels: bool, terms: Terms, state: Search, new: 
     return select(first | (falls & finite), accepted, rejected)
 
 
-@jax.jit
+@compiled
 def _propose(
-    method: Method, objective: Objective, limits: Limits, state: Search, refreshed: jax.Array
+    method: Direction, objective: Objective, limits: Limits, state: Search, refreshed: jax.Array
 ) -> tuple[Search, jax.Array, jax.Array]:
     """The next trial, whether to test for separation, and whether to go on."""
     propose = partial(_propose_one, method, objective.problem.n_features)
@@ -202,12 +224,12 @@ def _propose(
     state = jax.vmap(select)(state.done, state, proposed)
     suspect = refreshed & ((state.steps >= _FIRST_SUSPICION) & ~state.converged).any()
     # If every feature is penalised, only an intercept can run away, and that shows.
-    far = jnp.abs(objective.unpack(state.trial).intercept) > 5
-    suspect &= objective.has_free_feature | far.any()
+    far = jnp.abs(objective.unpack(state.trial)[-1]) > 5
+    suspect &= (objective.has_free_feature | far.any()) & objective.loss.separates
     return state, suspect, ~state.done.all() & objective.problem.valid
 
 
-def _propose_one(method: Method, p: int, limits: Limits, terms: Terms, state: Search) -> Search:
+def _propose_one(method: Direction, p: int, limits: Limits, terms: Terms, state: Search) -> Search:
     at, eps = state.at, epsilon(state.trial)
     memory, target, trusted = method.aim(state.memory, terms, at)
     target = jnp.where(state.retreats > 0, state.target, target)
@@ -246,13 +268,13 @@ def _propose_one(method: Method, p: int, limits: Limits, terms: Terms, state: Se
     )
 
 
-@jax.jit
-def _candidates(state: Search) -> jax.Array:
+@compiled
+def _candidates(state: Search) -> tuple[jax.Array, ...]:
     """θ separates all the rows if anything does. If only some can be, the steps come to."""
-    return jnp.stack([state.at.theta, state.target - state.at.theta])
+    return state.at.theta, state.target - state.at.theta
 
 
-@jax.jit
+@compiled
 def with_overlap(state: Search, overlap: Overlap) -> Search:
     """The search, which ends where a direction of this overlap proves separation."""
     overlap = overlap.least(state.overlap)

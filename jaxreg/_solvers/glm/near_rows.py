@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._core.block import Block
-from ..._core.losses import Quantile
-from ..._core.rows import ArrayRows, Rows
-from .objectives import Objective
+from ..._core.rows import Rows
+from ..._core.tiles import ArrayRows
+from .objectives import Objective, corner_of
 
 _MOST_CELLS = 2**23
 
@@ -34,8 +34,8 @@ def residuals(rows: Rows, objective: Objective, theta: jax.Array) -> np.ndarray:
 
 def _residuals(block: Block, objective: Objective, theta: jax.Array) -> jax.Array:
     """A row of weight 0 is infinitely far, and so is never near and never crosses."""
-    block = objective.scale(block)
-    residual = block.linear(objective.unpack(theta)) - block.y
+    batch, prediction = objective.predict(block, theta)
+    residual = prediction - batch.y
     return jnp.where(block.weights[:, None] > 0, residual, jnp.inf)
 
 
@@ -64,13 +64,13 @@ def nearest(
     near, sides = ArrayRows(jax.device_put(rows.take(chosen))), np.sign(residual)
     sides[chosen] = 0
     whole, own = (np.asarray(part.fold(_pull, objective, theta, reach)) for part in (rows, near))
-    return Near(near, replace(objective, tilt=jnp.asarray(whole - own)), reach, sides)
+    return Near(near, replace(objective, tilt=whole - own), reach, sides)
 
 
 def _pull(block: Block, objective: Objective, theta: jax.Array, reach: jax.Array) -> jax.Array:
     """The gradient, with a ramp for the corner, so that rounding cannot give a row two sides."""
-    block = objective.scale(block)
-    residual = block.linear(objective.unpack(theta)) - block.y
-    assert isinstance(objective.loss, Quantile)
-    G = jnp.clip(residual / reach, -1, 1) / 2 + 0.5 - objective.loss.q
-    return objective.pack(block.pull_back(G))
+    batch, prediction = objective.predict(block, theta)
+    residual = prediction - batch.y
+    size, tilt, _ = corner_of(objective.loss)
+    G = jnp.clip(residual / reach, -1, 1) * size + tilt
+    return objective.pack(batch.X.transposed_times(batch.weigh(G)))

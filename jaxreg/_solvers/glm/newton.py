@@ -4,7 +4,7 @@ A Hessian costs several passes for the gradient. That of the null model comes fr
 and BFGS updates keep it useful for as long as the steps make good progress.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,17 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 
 from ..._core.linalg import dot, epsilon, ratio
-from ..._core.losses import Quantile
 from ..._core.penalties import Terms
-from ..._core.pytrees import pytree, static
 from ..._core.rows import Rows
-from ..geometry import Geometry
-from ..problem import Goal
-from ..quadratic.active_set import minimize_quadratic, steepest_slope
-from ..solver import Run, Solver
+from ..._runtime.messages import InputError
+from ..._runtime.programs import compiled
+from ..._runtime.pytrees import pytree, static
+from ..gram import GramFactor
+from ..lasso.active_set import minimize_quadratic, steepest_slope
+from ..problem import Spec
 from .barrier import is_sharp
 from .base import LineSearchSolver
-from .hessian import Basis, hessian_of, hessian_sums
-from .near_rows import n_near
+from .hessian import Basis, HessianSums, hessian_of, hessian_sums
 from .objectives import Objective, Point
 
 MOST_PARAMETERS = 12_000
@@ -45,33 +44,35 @@ class Newton(LineSearchSolver):
         max_steps: Warn and stop after this many steps.
     """
 
-    def pairwise(self, goal: Goal, n_rows: int, n_features: int) -> bool:
-        size = n_features * goal.loss.n_outputs(1)
+    def full_gram(self, spec: Spec, n_rows: int, n_features: int) -> bool:
+        size = n_features * spec.loss.n_outputs(1)
         if size > MOST_PARAMETERS:
-            other = "GradientDescent()" if isinstance(goal.loss, Quantile) else "LBFGS()"
-            raise ValueError(
-                f"Newton() would need the Hessian of {size} coefficients, and the limit is "
-                f"{MOST_PARAMETERS}; use {other}."
+            raise InputError(
+                "`Newton()` would need the Hessian of {size} coefficients, and the limit is "
+                "{limit}; "
+                "use `{other}`.",
+                size=size,
+                limit=MOST_PARAMETERS,
+                other="GradientDescent()" if spec.loss.is_piecewise_linear else "LBFGS()",
             )
         return True
 
-    def in_one_piece(self, goal: Goal, n_rows: int, n_features: int, run: Run) -> Solver | None:
-        # Choosing the near rows takes Python.
-        return None if isinstance(goal.loss, Quantile) and n_near(n_rows, n_features) else self
-
-    def method(self, objective: Objective, geometry: Geometry | None) -> "_Newton":
-        assert geometry is not None
-        problem, p = objective.problem, objective.problem.n_features
-        one = jnp.full(1, problem.goal.intercept, geometry.root.dtype)
+    def method(self, objective: Objective, gram: GramFactor | None) -> "_Newton":
+        assert gram is not None
+        problem = objective.problem
+        one = jnp.full(1, problem.spec.intercept, problem.dtype)
         if objective.smooth:
-            basis = Basis(_bordered(geometry.root, one), geometry.condition > epsilon(one) ** -0.4)
-            ridge = dot(geometry.root.T * problem.terms.l2[:, 0], geometry.root)
-            gram = _bordered(jnp.eye(p, dtype=one.dtype) - ridge, jnp.ones_like(one))
+            early = objective.coupled | (gram.condition > epsilon(one) ** -0.4)
+            basis = Basis(_bordered(gram.root, one), early)
+            ridge = dot(gram.root.T * problem.terms.l2[:, 0], gram.root)
+            null = _bordered(
+                jnp.eye(problem.n_features, dtype=one.dtype) - ridge, jnp.ones_like(one)
+            )
         else:
-            basis, gram = None, _bordered(problem.gram(), one)
-        return _Newton(
-            basis, gram, problem.goal.penalty is not None, is_sharp(objective.loss).any()
-        )
+            basis, null = None, _bordered(problem.gram(), one)
+        size = (problem.spec.is_real.sum() + 1) * problem.spec.loss.n_outputs(1)
+        penalised = problem.spec.penalty is not None
+        return _Newton(basis, null, penalised, is_sharp(objective.loss).any(), size // 40)
 
 
 def _bordered(matrix: jax.Array, corner: jax.Array) -> jax.Array:
@@ -115,6 +116,8 @@ class _Newton:
     penalised: bool = static()
     exact: jax.Array
     """Whether the curvature changes so fast that each step needs its own Hessian."""
+    lifetime: jax.Array
+    """The steps that a Hessian must serve for: the more it costs, the longer to do without."""
 
     patience: ClassVar[int] = 4
     rounds_penalty: ClassVar[bool] = True
@@ -141,8 +144,7 @@ class _Newton:
         hessian = self._updated(memory.hessian, move, old, new)
         first = length == 0
         hessian = jnp.where(first, self._null_hessian(new.curvature), hessian)
-        # The more a Hessian costs, the longer it is worth doing without.
-        due = memory.age + _GRACE * (length < 1) >= len(hessian) // 40
+        due = memory.age + _GRACE * (length < 1) >= self.lifetime
         stale = ~first & due & ((length < 1) | (after > before / 3))
         return _Memory(hessian, move, memory.age + 1, stale | self.exact, radius)
 
@@ -221,9 +223,9 @@ class _Newton:
         return dot(move.reshape(-1, len(self.gram)), self.basis.matrix.T).ravel()
 
 
-@jax.jit
+@compiled
 def _refreshed(
-    method: _Newton, objective: Objective, theta: jax.Array, memory: _Memory, sums: Any
+    method: _Newton, objective: Objective, theta: jax.Array, memory: _Memory, sums: HessianSums
 ) -> _Memory:
     hessian = hessian_of(objective, sums, method.basis)
     if objective.barrier is not None:

@@ -1,8 +1,8 @@
 """The objective of any loss as a function of one array, for the solvers that search along lines.
 
-That array, θ, is `(groups, size)`, in standardized units. Each group is a problem of its own: one
-target, or all the classes of a multinomial. Within it, each output's coefficients come before its
-intercept.
+Here θ is regrouped as `(groups, size)`, in standardized units. Each group is a problem of its own:
+one target, or all the classes of a multinomial. Within it, each output's coefficients come before
+its intercept.
 """
 
 from dataclasses import replace
@@ -11,11 +11,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ..._core.block import Block, Params
-from ..._core.linalg import column_sums
-from ..._core.losses import Loss, Multinomial
+from ..._core.block import Batch, Block
+from ..._core.design import Design
+from ..._core.loss import Corner, Loss
 from ..._core.penalties import Terms
-from ..._core.pytrees import pytree, static
+from ..._core.rows import Rows
+from ..._core.step import linear_prediction, mean_loss
+from ..._runtime.programs import compiled
+from ..._runtime.pytrees import pytree, static
+from ..mean_loss import offset_alone, slope_of
 from ..problem import Problem
 
 
@@ -47,7 +51,7 @@ class Objective:
 
     @property
     def coupled(self) -> bool:
-        return isinstance(self.problem.goal.loss, Multinomial)
+        return self.problem.spec.loss.coupled
 
     @property
     def smooth(self) -> bool:
@@ -57,7 +61,7 @@ class Objective:
     def has_free_feature(self) -> jax.Array:
         """Whether some feature has no penalty."""
         l1, l2, *_ = self.problem.terms
-        return (l1 + l2 == 0).any()
+        return ((l1 + l2 == 0) & self.problem.spec.is_real[:, None]).any()
 
     @property
     def terms(self) -> Terms:
@@ -79,32 +83,28 @@ class Objective:
     @property
     def _terms(self) -> Terms:
         problem = self.problem
-        reach = jnp.inf if problem.goal.intercept else 0
-        zero = problem.zeros().intercept
-        return Terms(
-            *(
-                self.pack(Params(jnp.where(problem.usable[:, None], coef, 0), zero + intercept))
-                for coef, intercept in zip(problem.terms, (0, 0, -reach, reach), strict=True)
-            )
-        )
+        has_coefficient = jnp.append(problem.usable, problem.spec.intercept)[:, None]
+        terms = problem.terms.with_intercept()
+        return Terms(*(self.pack(jnp.where(has_coefficient, term, 0)) for term in terms))
 
-    def pack(self, params: Params) -> jax.Array:
-        return self.grouped(jnp.concatenate([params.coef.T, params.intercept[:, None]], axis=1))
+    def pack(self, matrix: jax.Array) -> jax.Array:
+        """From the usual `(p + 1, k)` form."""
+        return self.grouped(matrix.T)
 
-    def unpack(self, theta: jax.Array) -> Params:
-        outputs = theta.reshape(-1, self.problem.n_features + 1)
-        return Params(outputs[:, :-1].T, outputs[:, -1])
+    def unpack(self, theta: jax.Array) -> jax.Array:
+        return theta.reshape(-1, self.problem.n_features + 1).T
 
     def grouped(self, by_output: jax.Array) -> jax.Array:
         return by_output.reshape(1 if self.coupled else len(by_output), -1)
 
-    def scale(self, block: Block) -> Block:
-        """The block in standardized units, with its share of a total weight of 1."""
-        block = self.problem.scale(block)
-        offset = None if self.of_directions else block.offset
-        return replace(block, weights=block.weights / self.problem.moments.weight, offset=offset)
+    def predict(self, block: Block[Design], theta: jax.Array) -> tuple[Batch, jax.Array]:
+        """The block in standardized units, and its linear prediction."""
+        batch = self.problem.scale(block)
+        batch = replace(batch, offset=None) if self.of_directions else batch
+        return batch, linear_prediction(batch, self.unpack(theta))
 
 
+@compiled
 def objective_of(problem: Problem) -> Objective:
     problem = problem.standardized()
     y = problem.y_scaler
@@ -116,47 +116,45 @@ def objective_of(problem: Problem) -> Objective:
     return Objective(problem, problem.loss)
 
 
-def measure(block: Block, objective: Objective, theta: jax.Array) -> tuple[jax.Array, ...]:
+def measure(block: Block[Design], objective: Objective, theta: jax.Array) -> tuple[jax.Array, ...]:
     """A kernel: this block's share of each field of the `Point` at θ."""
-    block, loss = objective.scale(block), objective.loss
-    linear = block.linear(objective.unpack(theta))
-    G = loss.gradient(linear, block.y)
-    values, curvature, pull = (
-        column_sums(block.weigh(part))
-        for part in (loss(linear, block.y), jnp.abs(loss.curvature(linear, block.y)), jnp.abs(G))
+    batch = objective.predict(block, theta)[0]
+    loss, gradient, curvature, pull = slope_of(batch, objective.loss, objective.unpack(theta))
+    grouped = objective.grouped
+    return loss, objective.pack(gradient), grouped(curvature), grouped(pull).mean(axis=1)
+
+
+def null_theta(rows: Rows, problem: Problem) -> jax.Array:
+    """The best intercept by itself, or one near it, as a `(p + 1, k)` array."""
+    return _null_theta(problem, *rows.fold(_null_sums, problem))
+
+
+def _null_sums(block: Block[Design], problem: Problem) -> tuple[jax.Array, jax.Array]:
+    """Shares of each output's mean target, and of its mean prediction from the offset alone."""
+    batch, loss = problem.scale(block), problem.loss
+    linear = offset_alone(batch, problem.zeros().shape[1])
+    return batch.total(loss.observed(linear, batch.y)), batch.total(loss.mean(linear))
+
+
+@compiled
+def _null_theta(problem: Problem, target: jax.Array, offset: jax.Array) -> jax.Array:
+    intercept = problem.loss.link(target) - problem.loss.link(offset)
+    return (
+        problem.zeros()
+        .at[-1]
+        .set(jnp.where(jnp.isfinite(intercept) & problem.spec.intercept, intercept, 0))
     )
-    gradient = objective.pack(block.pull_back(G))
-    return values, gradient, objective.grouped(curvature), objective.grouped(pull).mean(axis=1)
 
 
-def null_sums(block: Block, objective: Objective) -> tuple[jax.Array, jax.Array]:
-    """A kernel: shares of each output's mean target, and mean prediction from the offset alone."""
-    block = objective.scale(block)
-    linear = offset_of(block, objective)
-    y = (
-        Multinomial.indicators(linear, block.y).astype(linear.dtype)
-        if objective.coupled
-        else block.y
-    )
-    return block.total(y), block.total(objective.loss.mean(linear))
+def null_loss(block: Block[Design], problem: Problem, null: jax.Array) -> jax.Array:
+    """A kernel: the share of each group's loss at `null_theta`, which needs no product with X."""
+    batch = problem.scale(block)
+    return mean_loss(batch, problem.loss, offset_alone(batch, null.shape[1]) + null[-1])
 
 
-def null_loss(block: Block, objective: Objective, intercept: jax.Array) -> jax.Array:
-    """A kernel: the share of each group's loss with no features."""
-    block = objective.scale(block)
-    return block.total(objective.problem.loss(offset_of(block, objective) + intercept, block.y))
-
-
-def offset_of(block: Block, objective: Objective) -> jax.Array:
-    zeros = jnp.zeros((len(block.y), len(objective.problem.zeros().intercept)), block.y.dtype)
-    return zeros if block.offset is None else zeros + block.offset
-
-
-@jax.jit
-def null_intercept(objective: Objective, target: jax.Array, offset: jax.Array) -> jax.Array:
-    """From `null_sums`: the best intercept by itself, or one near it."""
-    intercept = objective.loss.link(target) - objective.loss.link(offset)
-    return jnp.where(jnp.isfinite(intercept) & objective.problem.goal.intercept, intercept, 0)
+def corner_of(loss: Loss) -> Corner:
+    assert loss.corner is not None
+    return loss.corner
 
 
 def rounded_abs(x: jax.Array, width: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

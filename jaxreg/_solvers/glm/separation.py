@@ -5,28 +5,26 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ..._core.block import Block
 from ..._core.linalg import epsilon
-from ..._core.losses import Loss, Multinomial
-from ..._core.pytrees import pytree
-from ..._core.rows import MAX, Rows
+from ..._core.loss import Loss
+from ..._core.rows import MAX, Rows, fused
+from ..._runtime.programs import compiled
 from .objectives import Objective
 
 
-@pytree
 class WrongWay(Loss):
     """Half the square of a row's move the wrong way: 0 for all along a separating direction."""
 
     loss: Loss
 
+    convex = True
+    separates = False
+
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         values = jnp.minimum(self.loss.margin(linear, y), 0) ** 2 / 2
-        return values.sum(axis=1, keepdims=True) if isinstance(self.loss, Multinomial) else values
-
-    def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        return jax.grad(lambda at: self(at, y).sum())(linear)
+        return values.sum(axis=1, keepdims=True) if self.loss.coupled else values
 
     def curvature(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.ones_like(linear)
@@ -65,18 +63,19 @@ def _slight(like: jax.Array) -> float:
     return min(epsilon(like) ** 0.35, 1e-3)
 
 
-def overlap_along(rows: Rows, objective: Objective, directions: jax.Array) -> Overlap:
-    """For each group, the least overlap of the `(count, groups, size)` directions."""
-    directions = _unpenalised(objective, directions)
+@fused
+def overlap_along(rows: Rows, objective: Objective, candidates: tuple[jax.Array, ...]) -> Overlap:
+    """For each group, the least overlap of some `(groups, size)` directions."""
+    directions = _unpenalised(objective, candidates)
     dwarfed, blurred = _dwarfed(objective, *rows.fold(_ranges, objective, by=MAX))
     extremes = rows.fold(_extremes, objective, directions, dwarfed, by=MAX)
     return _overlap(directions, blurred, *extremes)
 
 
-@jax.jit
-def _unpenalised(objective: Objective, directions: jax.Array) -> jax.Array:
+@compiled
+def _unpenalised(objective: Objective, candidates: tuple[jax.Array, ...]) -> jax.Array:
     """The part of each direction that can be followed for ever at no cost."""
-    l1, l2, lower, upper = objective.terms
+    (l1, l2, lower, upper), directions = objective.terms, jnp.stack(candidates)
     open_ended = jnp.isinf(jnp.where(directions > 0, upper, lower))
     return jnp.where((l1 + l2 == 0) & open_ended, directions, 0)
 
@@ -84,19 +83,21 @@ def _unpenalised(objective: Objective, directions: jax.Array) -> jax.Array:
 def _ranges(block: Block, objective: Objective) -> tuple[jax.Array, ...]:
     """Each numeric column's largest standardized size, and the largest of its values and of their
     negatives within a deviation of the mean. Those are as given: centring would round them."""
-    counts, given = block.weights[:, None] > 0, block.X.values
-    size = jnp.abs(objective.scale(block).X.values)
+    counts, given = block.weights[:, None] > 0, block.X.numbers
+    size = jnp.abs(objective.problem.scale(block).X.features.numbers)
     ends = (jnp.where(counts & (size <= 1), side, -jnp.inf) for side in (given, -given))
-    return tuple(part.max(axis=0) for part in (jnp.where(counts, size, 0), *ends))
+    return tuple(
+        block.X.by_feature(part.max(axis=0), 0) for part in (jnp.where(counts, size, 0), *ends)
+    )
 
 
-@jax.jit
+@compiled
 def _dwarfed(
     objective: Objective, farthest: jax.Array, top: jax.Array, negated_bottom: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Which numeric columns vary on a far smaller scale than their outliers, and if any is lost."""
     problem, eps, span = objective.problem, epsilon(top), top + negated_bottom
-    width = span * jnp.delete(problem.factor, np.array(problem.goal.levels, int))
+    width = span * problem.factor
     dwarfed = (span > 4 * eps * jnp.abs(top)) & (width < 10 * _slight(top) * farthest)
     return dwarfed, (dwarfed & (width < 8 * eps**0.5)).any()
 
@@ -104,11 +105,12 @@ def _dwarfed(
 def _extremes(
     block: Block, objective: Objective, directions: jax.Array, dwarfed: jax.Array
 ) -> tuple[jax.Array, ...]:
-    block = replace(objective, of_directions=True).scale(block)
-    outlying = (dwarfed & (jnp.abs(block.X.values) > 1)).any(axis=1, keepdims=True)
+    X = objective.problem.scale(block).X.features
+    outlying = (X.of_numbers(dwarfed) & (jnp.abs(X.numbers) > 1)).any(axis=1, keepdims=True)
 
     def along(direction: jax.Array) -> tuple[jax.Array, ...]:
-        gain = objective.problem.loss.margin(block.linear(objective.unpack(direction)), block.y)
+        batch, change = replace(objective, of_directions=True).predict(block, direction)
+        gain = objective.problem.loss.margin(change, batch.y)
         gain = jnp.where(block.weights[:, None] > 0, gain, 0)
         sides = -gain, gain, jnp.where(outlying, 0, gain)
         return tuple(objective.grouped(side.max(axis=0)).max(axis=1) for side in sides)
@@ -116,7 +118,7 @@ def _extremes(
     return jax.vmap(along)(directions)
 
 
-@jax.jit
+@compiled
 def _overlap(
     directions: jax.Array, blurred: jax.Array, wrong: jax.Array, *rights: jax.Array
 ) -> Overlap:

@@ -1,0 +1,113 @@
+"""Each group has levels and stand-ins for gaps of its own, within the schema of the whole frame."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ..._data.imputation import filled, imputed_means, with_fills
+from ..._data.schema import Column, Schema
+from ..._data.table import Table
+from ..._model.model import Model
+from ..._runtime.messages import InputError
+from ..subsets import weights_of
+
+
+@dataclass(frozen=True)
+class GroupLevels:
+    """All groups are fitted on the frame's design, where the columns that one lacks are 0."""
+
+    schema: Schema
+    present: tuple[np.ndarray, ...]
+    """For each categorical column, which levels each group has."""
+    fills: np.ndarray | None
+    """For each group, what stands in for a gap in each numeric column."""
+
+    @classmethod
+    def of(cls, schema: Schema, table: Table, groups: np.ndarray, n_groups: int) -> Self:
+        """`table` still has its gaps."""
+        counted = slice(None) if table.weights is None else table.weights != 0
+        present = []
+        for codes, term in zip(table.codes, schema.categories, strict=True):
+            present.append(np.zeros((n_groups, term.n_levels), bool))
+            present[-1][groups[counted], codes[counted]] = True
+        if not schema.impute:
+            return cls(schema, tuple(present), None)
+        fills = imputed_means(table.numbers, weights_of(table), groups, n_groups)
+        return cls(schema, tuple(present), fills)
+
+    def translate(self, table: Table, groups: np.ndarray, unseen: str = "average") -> Table:
+        """Fill the gaps, and code each row as its group would: against that group's first level."""
+        translated = []
+        for column, present, codes in zip(self._categories, self.present, table.codes, strict=True):
+            count = len(column.levels)
+            known = np.pad(present, ((0, 0), (0, 1)), constant_values=True)[groups, codes]
+            strange = ~known & (codes < count - (column.levels[-1] is None))
+            if unseen == "raise" and strange.any():
+                row = int(strange.argmax())
+                raise InputError(
+                    "Column {column!r} holds {levels!r} in {at}, a level that its group did not "
+                    'have in training. Correct it, or predict with `unseen="average"`.',
+                    column=column.name,
+                    levels=column.levels[codes[row]],
+                    at=table.row(row),
+                )
+            if column.baseline:
+                codes = np.where(codes == present.argmax(axis=1)[groups], 0, codes)
+            translated.append(np.where(known, codes, count).astype(np.int32))
+        numbers = table.numbers if self.fills is None else filled(table.numbers, self.fills, groups)
+        return replace(table, numbers=numbers, codes=tuple(translated))
+
+    def own_columns(self, groups: np.ndarray) -> np.ndarray:
+        """Which columns of the design each of these groups has."""
+        parts, present = [], iter(self.present)
+        for term in self.schema.terms:
+            has = (
+                next(present)[groups]
+                if term.n_levels
+                else np.ones((len(groups), len(term.features)), bool)
+            )
+            if term.has_baseline:
+                has = (has & (has.cumsum(axis=1) > 1))[:, 1:]
+            parts.append(has)
+        return np.hstack(parts)
+
+    def narrowed(self, model: Model, group: int) -> Model:
+        """A group's model with only its own columns and levels."""
+        present = (has[group] for has in self.present)
+        columns = tuple(
+            replace(c, levels=tuple(c.levels[i] for i in np.flatnonzero(next(present))))
+            if c.levels
+            else c
+            for c in self.schema.columns
+        )
+        schema = replace(self.schema, columns=columns)
+        schema = schema if self.fills is None else with_fills(schema, self.fills[group])
+        own: Any = self.own_columns(np.array([group]))[0]
+        if own.all():
+            return replace(model, schema=schema)
+        if (covariance := model.covariance) is not None:
+            root: Any = np.linalg.qr(
+                covariance.root[own].T, mode="r"
+            )  # Square again, with the same product.
+            covariance = replace(
+                covariance,
+                root=root.T,
+                drift=covariance.drift[own],
+                withheld=covariance.withheld[own],
+            )
+        return replace(
+            model,
+            schema=schema,
+            coef=model.coef[own],
+            center=model.center[own],
+            scaler=replace(model.scaler[own], names=schema.feature_names),
+            info=replace(model.info, aliased=model.info.aliased[own]),
+            penalty=model.penalty and model.penalty.among(own),
+            covariance=covariance,
+            state=None,
+        )
+
+    @property
+    def _categories(self) -> list[Column]:
+        return [column for column in self.schema.columns if column.levels]

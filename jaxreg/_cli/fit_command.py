@@ -1,0 +1,143 @@
+"""`jaxreg fit`"""
+
+from argparse import Namespace
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import jaxreg
+
+from .._data.schema import Schema
+from .._model.model import Model
+from .._runtime.messages import InputError
+from .inputs import Input, load_model
+from .output import check_image, check_outputs, print_json, write_image
+from .report import as_text, report_of
+from .settings import model_settings, refuse
+
+
+def run(args: Namespace) -> None:
+    if args.json:
+        refuse(args, "ask", "does not go with --json; use jaxreg predict on the saved model")
+    earlier = load_model(args.resume) if args.resume else None
+    settings = model_settings(args, earlier)
+    table = Input.of(args, args.files, args.stream)
+    check_outputs([args.save, args.plot], [*table.file_names, args.validation, args.resume])
+    check_image(args.plot)
+    roles = _roles(args, table, earlier.schema if earlier else None)
+    codes = roles["categorical"] or ()
+    if args.validation:
+        settings["validation"] = table.read_alike(args.validation, codes), roles["y"]
+    if (
+        args.plot
+        and not table.is_streamed
+        and isinstance(settings.get("solver"), jaxreg.GradientDescent)
+    ):
+        settings["solver"] = replace(settings["solver"], track=True)
+    X, is_default = table.read(codes), not args.target and not (earlier and earlier.schema)
+    if is_default:
+        _refuse_date(table.first_rows([roles["y"]]) if table.is_streamed else X, roles["y"])
+
+    try:
+        model, search = _train(args, X, roles | settings)
+    except InputError as error:
+        if is_default and error.option == "y":
+            hint = "{inner} It is the first column, {column!r}, unless --target names another."
+            raise InputError(hint, inner=error.message, column=roles["y"]) from error
+        raise
+    if args.save:  # First, so that nothing that fails later can cost the fit.
+        jaxreg.save(_untracked(model), args.save)
+    report = report_of(model, X, table, search)
+    if args.json:
+        print_json(report)
+    else:
+        print(as_text(model, report, is_default), flush=True)
+    if args.plot:
+        rows = table.first_rows(codes=model.coding.text_columns) if table.is_streamed else X
+        write_image(_panels(model, rows, search, table.is_streamed), args.plot)
+    if args.ask:
+        from .predict_command import ask
+
+        print(flush=True)
+        ask(model)
+
+
+def _untracked(model: Model) -> Model:
+    """A path that was kept only to be drawn is not saved."""
+    if model.info.path is None:
+        return model
+    solver: Any = model.solver
+    return replace(model, solver=replace(solver, track=False), info=replace(model.info, path=None))
+
+
+def _refuse_date(rows: Any, first: str) -> None:
+    """A date in the first column labels the rows, as a row number does."""
+    if rows[first].dtype.kind == "M":
+        raise ValueError(
+            f"The first column, {first!r}, holds dates. Name the target with --target."
+        )
+
+
+def _train(args: Namespace, X: Any, options: dict[str, Any]) -> tuple[Model, Any]:
+    if args.cv is None:
+        return jaxreg.fit(X, **options), None
+    search = jaxreg.cross_validate(X, **options)
+    if not args.one_se:
+        return search.model, search
+    return search.path[search.alphas.tolist().index(search.alpha_1se)], search
+
+
+def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, Any]:
+    """The arguments of `fit` that name columns. A resumed fit keeps those that it had."""
+
+    def chosen(flag: str, before: Any = None) -> list[str]:
+        names = getattr(args, flag) or before
+        names = names if isinstance(names, list | tuple | None) else [names]
+        return table.named(names and list(map(str, names)), f"--{flag}")
+
+    columns = earlier.columns if earlier else ()
+    terms = {role: chosen(role, getattr(earlier, role, None)) for role in ("weights", "offset")}
+    excluded = chosen("exclude")
+    categorical = chosen("categorical", [c.name for c in columns if c.kind == "category"])
+    free = [name for name in table.index if name in categorical] + table.columns
+    free = [name for name in free if name not in excluded + terms["weights"] + terms["offset"]]
+    targets = (
+        chosen("target", earlier and earlier.target) or [n for n in free if n in table.columns][:1]
+    )
+    features = chosen("features", [c.name for c in columns]) or [
+        n for n in free if n not in targets
+    ]
+    features = [name for name in features if name not in excluded]
+    if not targets or not features:
+        raise ValueError(
+            f"A fit needs a target and at least one feature, but the columns to use are {free}. "
+            f"If they were not told apart, pass --separator."
+        )
+    if any(len(names) > 1 for names in terms.values()):
+        raise ValueError("--weights and --offset each take one column.")
+    # On resuming, the descent itself checks that the rows are the same.
+    missing = "raise" if earlier is None else "impute" if earlier.impute else "drop"
+    return {
+        "y": targets if len(targets) > 1 else targets[0],
+        "features": features,
+        "categorical": categorical or None,
+        "missing": args.missing or missing,
+        **{role: names[0] for role, names in terms.items() if names},
+    }
+
+
+def _panels(model: Model, X: Any, search: Any, is_sample: bool) -> list[Any]:
+    from ..plot._trails import can_draw_path
+
+    plot = jaxreg.plot
+    panels: list[Any] = [partial(plot.predictions, model, X), partial(plot.residuals, model, X)]
+    panels.append(partial(plot.coefficients, model))
+    if np.size(model.info.history):
+        panels.append(partial(plot.loss_curves, model, **({} if is_sample else {"X": X})))
+    if model.info.path is not None and can_draw_path(model) and not is_sample:
+        panels.append(partial(plot.descent_path, model, X))
+    if search is not None:
+        panels += [partial(plot.cross_validation, search), partial(plot.path, search.path)]
+    return panels

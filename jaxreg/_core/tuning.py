@@ -1,0 +1,83 @@
+"""Sizes that suit a processor or a version of JAX. They change speed and rounding, and no more."""
+
+from typing import Literal, NamedTuple
+
+import jax
+
+from .._runtime.modes import on_cpu
+
+WINDOW_BYTES = 2**23
+"""How much of a host table one call of a kernel is given."""
+PANEL_COLUMNS = 128
+"""Columns in a panel of a symmetric product. Narrower ones lose more speed than they save work."""
+
+
+def tile_rows(n_numbers: int, n_features: int) -> int:
+    """How many rows a kernel sees at once: on a CPU, as many as stay in its cache."""
+    if not on_cpu():
+        wanted = 2**27 // (n_numbers + 8)
+    elif n_features > n_numbers:  # Each tile yields a table of levels, which must not outweigh it.
+        wanted = min(max(2**12, (n_features - n_numbers) ** 2 // 4), 2**22 // (n_numbers + 8))
+    else:
+        wanted = 512 if n_numbers > 128 else min(2**14 // max(n_numbers, 1), 2048)
+    return 1 << (max(wanted, 256).bit_length() - 1)
+
+
+class DescentTuning(NamedTuple):
+    """The steps of a descent are taken in groups, whose rows are gathered together."""
+
+    group_cells: int
+    """The numbers gathered for one group from rows that compiled code can reach."""
+    traced_group_cells: int
+    """The same under a transform, where an unknown number of fits multiplies it."""
+    fetched_group_cells: int
+    """The same from rows that Python must fetch."""
+    group_steps: int
+    """The most steps in a group."""
+    unroll: int
+    """The steps in each turn of the inner loop."""
+    indexed_steps: int
+    """Up to this many steps, a differentiable group indexes its batches and does not scan them."""
+    spelled_cells: int
+    """A product up to this size is spelled out term by term, which fuses with its neighbours."""
+    summed_cells: int
+    """Up to this size it is a multiply and a sum, and above it a matmul."""
+    early_cells: float
+    """Batches up to this size are scaled before the loop, and larger ones each in its own step."""
+    rowwise_widths: range
+    """The numbers of parameters at which the loop over single rows beats the general one."""
+
+
+_CPU = DescentTuning(
+    group_cells=2**16,
+    traced_group_cells=2**10,
+    fetched_group_cells=2**19,
+    group_steps=2**14,
+    unroll=1,
+    indexed_steps=32,
+    spelled_cells=64,
+    summed_cells=0,
+    early_cells=256,
+    # Later versions compile the general loop to native code as well.
+    rowwise_widths=range(11, 129) if jax.__version_info__ < (0, 11) else range(0),
+)
+_ACCELERATOR = DescentTuning(
+    group_cells=2**25,
+    traced_group_cells=2**14,
+    fetched_group_cells=2**23,
+    group_steps=2**12,
+    unroll=8,
+    indexed_steps=0,
+    spelled_cells=64,
+    summed_cells=2**16,
+    early_cells=float("inf"),
+    rowwise_widths=range(0),
+)
+
+
+def descent_tuning() -> DescentTuning:
+    return _CPU if on_cpu() else _ACCELERATOR
+
+
+Padding = Literal["coarse", "fine", "none"]
+"""How far a small design may be widened, so that few programs serve all widths."""

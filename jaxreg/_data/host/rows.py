@@ -1,0 +1,196 @@
+"""Rows in host memory, fed to compiled kernels one window at a time, on every core."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+
+from ..._core.block import Block
+from ..._core.coded import Layout
+from ..._core.rows import SUM, Reduction, Rows
+from ..._core.tiles import ArrayRows, evenly_spaced
+from ..._runtime.modes import on_cpu
+from ..._runtime.programs import compiled_for
+from ..._runtime.threads import in_shares
+from ..padding import Columns
+from ..table import Table
+from .buffers import aligned_empty
+from .fields import Field, PaddedField
+from .windows import SIDE, Shape, Window, block_of
+
+T = TypeVar("T")
+
+_MAPPED_ROWS = 2048
+"""A map gives a result for every row of its window, so that of a small table is short."""
+_DEVICE_CELLS = 2**24
+"""Up to this size, a table is moved to an accelerator for the length of a descent."""
+
+
+class HostRows(Rows):
+    """`Rows` over a `Table`, which is never copied whole unless it fits one window."""
+
+    def __init__(self, table: Table, dtype: Any, columns: Columns | None = None) -> None:
+        stored = sum(piece.shape[1] for piece in table.numbers)
+        self.columns = columns = columns or Columns(stored, stored)
+        self.dtype, self.layout, self._count = np.dtype(dtype), columns.layout, table.n_rows
+        self.positions: np.ndarray | None = None
+        if self.layout is not None and columns.is_small and not _has_unseen(table, self.layout):
+            self.layout = None
+        padded = self.layout is None and (columns.is_small or columns.width > stored)
+        self.fields = [
+            PaddedField(table.numbers, table.codes, dtype, columns)
+            if padded
+            else Field("X", table.numbers, dtype)
+        ]
+        roles = {"y": table.y, "weights": table.weights, "offset": table.offset}
+        if columns.is_small and table.weights is None:
+            roles["weights"] = np.ones(table.n_rows, dtype)
+        self.fields += [Field(name, [a], dtype) for name, a in roles.items() if a is not None]
+        self.fields += [Field(SIDE + name, [a], np.int32) for name, a in table.sides.items()]
+        if self.layout is not None:
+            self.fields.append(Field("codes", table.codes, np.int32))
+        self.shape = Shape.of(self.fields, self.n_rows, columns)
+        self._resident: Window | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self._count
+
+    @property
+    def n_features(self) -> int:
+        return self.columns.width
+
+    @property
+    def row_cells(self) -> int:
+        return sum(field.width for field in self.fields if field.name in ("X", "codes"))
+
+    def resident(self) -> Window | None:
+        if self._resident is None and self.n_rows <= self.shape.capacity:
+            window = self._window(0, self.shape)
+            self._resident = window if on_cpu() else jax.device_put(window)
+        return self._resident
+
+    def subset(self, positions: np.ndarray) -> Self:
+        """The rows at these positions, which each pass gathers anew."""
+        part = self._with(Shape.of(self.fields, len(positions), self.columns))
+        part.positions, part._count = self._located(positions), len(positions)
+        return part
+
+    def for_steps(self) -> Rows:
+        if self.n_rows > self.shape.capacity:
+            moves = not on_cpu() and self.n_rows * self.row_cells <= _DEVICE_CELLS
+            return ArrayRows(jax.device_put(self.whole())) if moves else self
+        by_row = tuple((name, width, False) for name, width, _ in self.shape.fields)
+        return (
+            self if by_row == self.shape.fields else self._with(self.shape._replace(fields=by_row))
+        )
+
+    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+        if (window := self.resident()) is not None:
+            return _fold(kernel, by, window, args)
+        args = jax.device_put(args)
+
+        def work(starts: Iterator[int]) -> T:
+            parts = (_fold(kernel, by, self._window(start, self.shape), args) for start in starts)
+            return reduce(partial(combine, by), (jax.tree.map(np.asarray, p) for p in parts))
+
+        return reduce(
+            partial(combine, by), in_shares(work, range(0, self.n_rows, self.shape.capacity))
+        )
+
+    def map(self, kernel: Callable[..., jax.Array], *args: Any) -> np.ndarray:
+        shape = self.shape
+        if self.columns.is_small:
+            shape = shape._replace(capacity=max(_MAPPED_ROWS, shape.tile))
+
+        def part(start: int) -> np.ndarray:
+            return np.asarray(_map(kernel, self._window(start, shape), args))[: self.n_rows - start]
+
+        starts = range(0, max(self.n_rows, 1), shape.capacity)
+        last = part(starts[-1])
+        results = aligned_empty(self.n_rows * math.prod(last.shape[1:]), last.dtype)
+        results = results.reshape(self.n_rows, *last.shape[1:])
+        results[starts[-1] :] = last
+
+        def fill(own: Iterator[int]) -> None:
+            for start in own:
+                results[start : start + shape.capacity] = part(start)
+
+        if len(starts) > 1:
+            args = jax.device_put(args)
+            in_shares(fill, starts[:-1])
+        return results
+
+    def take(self, indices: Any) -> Block:
+        indices = self._located(np.asarray(indices))
+        return block_of({f.name: f.take(indices, len(indices)) for f in self.fields}, self.layout)
+
+    def whole(self) -> Block:
+        every = self._located(slice(None))
+        return block_of({f.name: f.take(every, self.n_rows) for f in self.fields}, self.layout)
+
+    def transposed(self, beside: np.ndarray) -> tuple[Rows, Block] | None:
+        X, *others = self.fields
+        plain = (
+            self.layout is None
+            and self.positions is None
+            and [p.shape[1] for p in X.pieces] == [X.width]
+        )
+        if not plain or self.n_rows <= self.shape.capacity:
+            return None
+        columns = HostRows(Table(X.width, (X.pieces[0].T,), (), beside), self.dtype)
+        rest = {f.name: f.take(slice(None), self.n_rows) for f in others}
+        return columns, block_of({"X": rest["y"][:, :0], **rest}, None)
+
+    def sample(self) -> Block:
+        return self.take(evenly_spaced(self.n_rows, self.n_features))
+
+    def _with(self, shape: Shape) -> Self:
+        other = copy.copy(self)
+        other.shape, other._resident = shape, None
+        return other
+
+    def _located(self, rows: Any) -> Any:
+        return rows if self.positions is None else self.positions[rows]
+
+    def _window(self, start: int, shape: Shape) -> Window:
+        capacity, tile, described = shape
+        count, source = (
+            min(capacity, self.n_rows - start),
+            self._located(slice(start, start + capacity)),
+        )
+        each = zip(self.fields, described, strict=True)
+        buffers, skips = zip(
+            *(f.window(source, count, capacity, tile, own[2]) for f, own in each), strict=True
+        )
+        return Window(buffers, np.array([*skips, count], np.int32), self.layout, shape)  # type: ignore[arg-type]
+
+
+def _has_unseen(table: Table, layout: Layout) -> bool:
+    """An unseen level has no indicator to spell out."""
+    return any(count in codes for codes, count in zip(table.codes, layout.levels[2], strict=True))
+
+
+def combine(by: Reduction, a: T, b: T) -> T:
+    """Adding on the host is quicker than a call into XLA, and one program less to compile."""
+    with np.errstate(all="ignore"):
+        return jax.tree.map(np.add, a, b) if by is SUM else _combine(by, a, b)
+
+
+@compiled_for(0)
+def _combine(by: Reduction, a: T, b: T) -> T:
+    return by.combine(a, b)
+
+
+@compiled_for(0, 1)
+def _fold(kernel: Callable[..., T], by: Reduction, window: Window, args: tuple) -> T:
+    return window.fold(kernel, *args, by=by)
+
+
+@compiled_for(0)
+def _map(kernel: Callable[..., jax.Array], window: Window, args: tuple) -> jax.Array:
+    return window.map(kernel, *args)

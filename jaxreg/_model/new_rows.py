@@ -1,0 +1,125 @@
+"""Rows in the terms of a fitted model, ready for kernels that apply it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.block import Batch, Block
+from .._core.design import Design, WithIntercept, centred
+from .._core.loss import Loss
+from .._core.rows import Rows
+from .._core.step import linear_prediction
+from .._data.dataset import Dataset
+from .._data.faults import find_fault
+from .._data.inputs import is_streamed, matching_data
+from .._data.options import DataOptions, Roles
+from .._data.placement import Placement, place
+from .._data.schema import is_frame
+from .._runtime.messages import InputError
+from .._runtime.pytrees import is_traced, pytree
+from .model import Model
+
+
+@pytree
+class Predictor:
+    """All of a model that prediction needs."""
+
+    center: jax.Array
+    theta: jax.Array
+    """For the features less `center`."""
+    loss: Loss
+
+    @classmethod
+    def of(cls, center: Any, coef: Any, at_center: Any, loss: Loss, placement: Placement) -> Self:
+        """From a model's numbers, which may be those of many, stacked."""
+        xp: Any = np if placement.on_host else jnp
+        columns, origin = placement.columns, placement.origin.X
+        last = xp.asarray(at_center).reshape(*np.shape(center)[:-1], 1, -1)
+        theta = xp.concatenate(
+            [xp.asarray(coef).reshape(*np.shape(center), last.shape[-1]), last], axis=-2
+        )
+        center = columns.padded((jnp if is_traced(center) else np).asarray(center), -1)
+        return cls(center if origin is None else center - origin, columns.padded(theta, -2), loss)
+
+    def batch(self, block: Block[Design]) -> Batch:
+        X = WithIntercept(centred(block.X, self.center.astype(block.y.dtype)), True)
+        return replace(block, X=X)  # type: ignore[arg-type, return-value]
+
+    def linear(self, block: Block[Design]) -> jax.Array:
+        return linear_prediction(self.batch(block), self.theta.astype(block.y.dtype))
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Use them inside `placement.scope()`."""
+
+    data: Dataset
+    placement: Placement
+    rows: Rows
+    predictor: Predictor
+
+    @classmethod
+    def of(cls, model: Model, data: Dataset, may_move: bool = True) -> Self:
+        table, coef = data.outline, model.coef
+        table.check_outputs(model.loss, coef.shape[1] if coef.ndim == 2 else 1)
+        placement = place(table, data.coding, coef, also=(coef.dtype,)).centred(table, may_move)
+        loss = model.loss if table.y is None else model.loss.refreshed()
+        with placement.scope():
+            predictor = Predictor.of(model.center, coef, model.at_center, loss, placement)
+        return cls(data, placement, data.rows(placement), predictor)
+
+    def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
+        """`kernel(block, predictor, *args)` for each row."""
+        return self.rows.map(kernel, self.predictor, *args)
+
+    def raise_fault(self) -> None:
+        """Name the bad value, if there is one: a result can also overflow by itself."""
+        table = self.data.outline
+        if fault := find_fault(
+            table, self.data.coding.schema, None if table.y is None else self.predictor.loss
+        ):
+            raise fault
+
+
+def data_for(
+    model: Model, X: Any, options: DataOptions, has_y: bool = True, has_weights: bool = False
+) -> Dataset:
+    """Match rows to a model. The roles that they are to have default to the columns of the fit."""
+    require_one_model(model)
+    y, weights, _ = default_roles(model)
+    roles = options.roles._replace(offset=offset_for(model, X, options.roles.offset))
+    defaults = Roles(y if has_y else None, weights if has_weights else None)
+    return matching_data(X, options.with_roles(roles), model.coding, defaults, has_y)
+
+
+def default_roles(model: Model) -> Roles:
+    """The columns that were y, the weights and the offset in training."""
+    if (schema := model.schema) is None:
+        return Roles()
+    several = model.coef.ndim == 2 and isinstance(schema.target, tuple)
+    return Roles(list(schema.target) if several else schema.target, schema.weights, schema.offset)  # type: ignore[arg-type]
+
+
+def offset_for(model: Model, X: Any, offset: Any) -> Any:
+    """The offset of new rows: the one given, or else the column that the fit named."""
+    if offset is not None or not model.provenance.has_offset:
+        return offset
+    if (name := default_roles(model).offset) is not None and (is_frame(X) or is_streamed(X)):
+        return name
+    raise InputError(
+        "The model was fitted with an offset, which these rows lack. Pass `offset=` for them, or "
+        "`offset=0` to leave it out, which after a log link gives rates."
+    )
+
+
+def require_one_model(model: Model) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(f"The first argument must be a fitted Model, not {type(model).__name__}.")
+    if model.center.ndim != 1:
+        raise InputError(
+            "This model holds many fits; use jax.vmap over it, or pick one, as in models[0]."
+        )

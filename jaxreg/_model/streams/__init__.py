@@ -1,1 +1,0 @@
-"""Fitting streams and moments."""

@@ -1,0 +1,1 @@
+"""What all layers stand on: JAX's modes, compiled programs, threads, pytrees and messages."""

@@ -1,0 +1,55 @@
+"""The one pool of threads, whose work runs in the JAX modes of the thread that hands it over."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any, TypeVar
+
+from .modes import usual_modes, x64_is_on
+
+T = TypeVar("T")
+
+
+def submit(work: Callable[..., T], *args: Any) -> Future[T]:
+    x64 = x64_is_on()
+
+    def run() -> T:
+        with usual_modes(x64):
+            return work(*args)
+
+    return _pool(os.getpid()).submit(run)
+
+
+def in_shares(work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[T]:
+    """`work` on each core's share of the items. The shares are fixed, so sums repeat exactly."""
+    count, stop = min(n_cores(), len(items)), threading.Event()
+
+    def run(worker: int) -> T:
+        return work(item for item in items[worker::count] if not stop.is_set())
+
+    others = [submit(run, worker) for worker in range(1, count)]
+    try:
+        return [run(0), *(other.result() for other in others)]
+    finally:
+        stop.set()
+        wait(others)
+
+
+def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`work` on each item, on every core. It must wait for its result, or the calls only queue."""
+    shares = in_shares(lambda own: [work(item) for item in own], items)
+    return [shares[i % len(shares)][i // len(shares)] for i in range(len(items))]
+
+
+@cache
+def n_cores() -> int:
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return min(len(usable) or os.cpu_count() or 1, 16)  # Memory bandwidth runs out by then.
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads start only when all are busy. Work may hand over more, so it must not queue."""
+    return ThreadPoolExecutor(1024, thread_name_prefix="jaxreg")
