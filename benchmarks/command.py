@@ -13,12 +13,12 @@ from pathlib import Path
 
 import jax
 
-from . import accelerator, descent, growth, least_squares, models, report, tables
+from . import accelerator, descent, growth, least_squares, models, report, tables, waiting
 from .measuring import hardware_limits, measure
 
 ROWS = {
     row.name: row
-    for module in (least_squares, descent, models, tables, growth, accelerator)
+    for module in (waiting, least_squares, descent, models, tables, growth, accelerator)
     for row in module.ROWS
 }
 LIBRARIES = {"jax", "jaxreg", "numpy", "pandas", "scikit-learn", "scikit-learn-intelex", "glum"}

@@ -1,10 +1,6 @@
-"""Frames, files, streams and new processes."""
+"""Frames, files and streams."""
 
 import atexit
-import json
-import os
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -19,8 +15,6 @@ import jaxreg
 
 from .least_squares import sklearn_ols
 from .trials import Row, Trial, least_squares, regression, rows_at
-
-HOUSES = Path(__file__).parents[1] / "examples/houses.csv"
 
 
 def scratch(name):
@@ -123,30 +117,6 @@ def parquet_stream(against, size):
     return Trial(ours, {against: peers[against]}, reference, 0.1)
 
 
-def new_process(cached, size):
-    environment = dict(os.environ)
-    if cached:
-        environment["JAX_COMPILATION_CACHE_DIR"] = str(scratch("cache"))
-        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-
-    def run(program):
-        command = [sys.executable, "-c", program, str(HOUSES)]
-        return json.loads(subprocess.check_output(command, env=environment))
-
-    ours = (
-        "import sys, jaxreg; frame = jaxreg.read_frame(sys.argv[1]);"
-        "print(jaxreg.fit(frame, 'price').coef.tolist())"
-    )
-    peer = (
-        "import sys, pandas; from sklearn.linear_model import LinearRegression;"
-        "X = pandas.read_csv(sys.argv[1]); y = X.pop('price');"
-        "print(LinearRegression().fit(X, y).coef_.tolist())"
-    )
-    frame = pd.read_csv(HOUSES)
-    reference = least_squares(frame.drop(columns="price"), frame["price"])
-    return Trial(partial(run, ours), {"scikit-learn": partial(run, peer)}, reference)
-
-
 ROWS = [
     Row("flights", "nycflights13: 327k rows, 3 categories", 2, flights),
     Row("groups", "10,000 groups of 100×8", 20, groups),
@@ -158,6 +128,4 @@ ROWS = [
         partial(parquet_stream, "only reading"),
     ),
     Row("parquet-sgd", "Streamed Parquet, 8M×16", 2, partial(parquet_stream, "partial_fit")),
-    Row("start", "New process: import, read, fit", 1, partial(new_process, False)),
-    Row("start-cached", "New process, with a compilation cache", 1, partial(new_process, True)),
 ]

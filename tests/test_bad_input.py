@@ -50,7 +50,7 @@ def changed(values, place, value):
         ({"weights": np.ones((6, 1))}, r"weights has shape \(6, 1\)"),
         ({"offset": np.ones((6, 2))}, r"offset has shape \(6, 2\)"),
         ({"scaling": "z"}, "scaling must be 'standard', 'minmax' or None"),
-        ({"missing": "ignore"}, "missing='ignore' is not one of"),
+        ({"missing": "ignore"}, "missing must be .* not 'ignore'"),
         ({"loss": "huber"}, "loss must be an instance"),
         ({"loss": jaxreg.Squared}, "loss must be an instance"),
         ({"penalty": 0.1}, "penalty must be one such as"),

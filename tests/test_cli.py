@@ -176,7 +176,7 @@ def test_intervals_and_summaries_agree_with_statsmodels(run, saved):
 def test_a_classifier_writes_labels_and_probabilities(run, saved):
     model = replace(jaxreg.load(saved), loss=jaxreg.Logistic(), classes=("low", "=high"))
     level = (model.at_center - FRAME["price"].mean()) / 1e4
-    jaxreg.save(replace(model, coef=model.coef / 1e4, level=level), "classifier")
+    jaxreg.save(replace(model, coef=model.coef / 1e4, at_center=level), "classifier")
     linear = (OLS.fit().fittedvalues - FRAME["price"].mean()) / 1e4
     both = table(run("predict", "classifier", HOUSES))
     np.testing.assert_allclose(both["probability[=high]"], 1 / (1 + np.exp(-linear)))

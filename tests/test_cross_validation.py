@@ -111,7 +111,7 @@ def test_rare_classes_are_spread_or_refused():
     ("options", "message"),
     [
         ({}, "pass a key"),
-        ({"folds": 1, "key": 0}, "from 2 to the 200 rows"),
+        ({"folds": 1, "key": 0}, "from 2 up"),
         ({"folds": FOLDS[1:]}, "each of the 200 rows"),
         ({"folds": 0 * FOLDS}, "one fold"),
     ],

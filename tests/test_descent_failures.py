@@ -63,7 +63,7 @@ def test_an_overflow_ends_a_long_run_early():
         ({"init": "ones"}, "init must be"),
         ({"init": [0, np.inf, 0]}, "init must be finite"),
         ({"init": [0, 0], "learning_rate": 0.1, "steps": 1}, "3 features"),
-        ({"optimizer": optax.adam}, "needs a learning_rate"),
+        ({"optimizer": optax.adam}, "needs a `learning_rate`"),
         ({"optimizer": optax.adam(0.1), "learning_rate": 0.1}, "its own learning rate"),
         ({"batch_size": 201}, "only 200 rows"),
         ({"batch_size": 5}, "pass a key"),

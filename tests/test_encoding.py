@@ -262,7 +262,7 @@ def test_a_target_that_is_still_in_the_frame_is_refused(houses):
         ({}, {"y": ["a", None, "b", "a"]}, "missing label in row 'b'"),
         ({}, {"weights": "street"}, r"weights \(column 'street'\) must be numbers"),
         ({}, {"weights": [0, 0, 0, 0]}, "weights are all zero"),
-        ({}, {"missing": "skip"}, "missing='skip' is not one of"),
+        ({}, {"missing": "skip"}, "missing must be .* not 'skip'"),
         ({"area": ["50", "80", "6S", "9"]}, {}, "'area' is mostly numbers.*'6S' in row 'c'"),
         ({"price": [1, 2, 3, "?"]}, {}, r"'price'\) is mostly numbers.*'\?' in row 'd'"),
         ({"street": ["a", None, "b", "a"]}, {}, "'street' has a missing value in row 'b'.*drop"),

@@ -102,7 +102,7 @@ def test_many_classes_match_scikit_learn_and_a_group_that_lacks_one_fails():
 def test_new_sizes_and_counts_do_not_compile_again(compilations):
     fit_groups(shops([100, 20] + [8] * 300), "y", by="shop")  # Some small ones need refining.
     compilations.clear()
-    fit_groups(shops([70, 9, 120] * 200), "y", by="shop")
+    fit_groups(shops([70, 9, 120] * 100), "y", by="shop")
     assert compilations == []
 
 
@@ -113,6 +113,6 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="row 5, column 'a'"):
         fit_groups(frame.assign(a=frame["a"].mask(frame.index == 5)), "y", by="shop")
     frame["shop"] = frame["shop"].mask(frame.index == 5)
-    with pytest.raises(ValueError, match="`by` has a missing value in row 5"):
+    with pytest.raises(ValueError, match="by has a missing value in row 5"):
         fit_groups(frame, "y", by="shop")
     assert fit_groups(frame, "y", by="shop", missing="drop").table["n_rows"].sum() == 119

@@ -284,7 +284,7 @@ def test_gradient_descent_is_accepted_once_it_has_converged():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"cov": "HC4"}, "cov must be one of"),
+        ({"cov": "HC4"}, "cov must be 'classical'"),
         ({"cov": "cluster"}, "needs `cluster`"),
         ({"cov": "HC1", "cluster": np.arange(120)}, "use cov='cluster'"),
         ({"cluster": np.arange(5)}, "one label per row"),

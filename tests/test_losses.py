@@ -84,7 +84,7 @@ def test_logistic_keeps_its_digits_far_out():
 
 @pytest.mark.parametrize(
     ("loss", "message"),
-    [(Huber(0.0), "delta"), (Quantile(1.0), "q must"), (Tweedie(0.5), "power")],
+    [(Huber(0.0), "delta"), (Quantile(1.0), "`q` must"), (Tweedie(0.5), "power")],
 )
 def test_a_setting_out_of_range_is_refused(loss, message):
     with pytest.raises(ValueError, match=message):

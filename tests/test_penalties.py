@@ -93,7 +93,7 @@ def test_running_out_of_steps_warns():
     [
         (Lasso(-1.0), "alpha"),
         (ElasticNet(1.0, 2.0), "l1_ratio"),
-        (Ridge(1.0, lower=1, upper=0), "upper - lower"),
+        (Ridge(1.0, lower=1, upper=0), "`lower` up to `upper`"),
         (Lasso(1.0, factors=[1, 2]), "factors has shape"),
     ],
 )

@@ -59,7 +59,9 @@ def test_predictions_and_residuals(model, ax):
 
 
 def test_counts_get_deviance_residuals(model, ax):
-    counts = replace(model, loss=jaxreg.Poisson(), coef=model.coef / 1e5, level=np.log(y.mean()))
+    counts = replace(
+        model, loss=jaxreg.Poisson(), coef=model.coef / 1e5, at_center=np.log(y.mean())
+    )
     mean, residual = points(plot.residuals(counts, HOUSES, ax=ax))
     np.testing.assert_allclose(residual, sm.families.Poisson().resid_dev(y, mean), atol=1e-6)
 
@@ -109,7 +111,7 @@ def test_many_fits_are_a_median_in_a_band(model, ax):
     np.testing.assert_allclose(ax.lines[0].get_xydata().T, [[0, 10, 20, 30], median])
     edge = ax.collections[0].get_paths()[0].vertices[:, 1]
     np.testing.assert_allclose(np.unique(edge), np.sort([*low, *high]))
-    assert labels(ax.get_legend().get_texts()) == ["_seeds"]
+    assert labels(ax.get_legend().get_texts()) == ["_seeds", "optimum"]
     with pytest.raises(ValueError, match="GradientDescent"):
         plot.loss_curves(model, ax=ax)
 

@@ -60,7 +60,7 @@ def test_drawn_folds_depend_on_the_key_and_not_on_the_chunks():
     [
         (3, "pass a key"),
         (FOLDS[:-1], "has more rows"),
-        ([*FOLDS, 0], "has 400"),
+        ([*FOLDS, 0], "each of the 400 rows"),
         (0 * FOLDS, "two"),
     ],
 )

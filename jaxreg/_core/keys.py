@@ -35,4 +35,4 @@ def key_words(key: Any) -> Any:
 
 
 def needs_key(what_is: str) -> InputError:
-    return InputError(what_is + " drawn at random, so pass a seed, such as `key=0`.")
+    return InputError(what_is + " drawn at random, so pass a key, such as `key=0`.")

@@ -121,7 +121,9 @@ class Penalty:
         for bound in (lower, upper):
             ok &= require(bound, lambda b: b == b, "A bound must be a number, or ±inf for none")
         return ok & require(
-            upper - lower, lambda gap: gap >= 0, "`upper` - `lower` must be at least 0"
+            upper - lower,
+            lambda gap: gap >= 0,
+            "The gap from `lower` up to `upper` must be at least 0",
         )
 
     def _by_feature(self, name: str, default: float, like: jax.Array) -> jax.Array:

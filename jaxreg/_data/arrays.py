@@ -104,7 +104,11 @@ def by_row(values: Any, name: str, n_rows: int, most_axes: int) -> Any:
     if values.ndim == 0 and name != "y":
         return (jnp if isinstance(values, jax.Array) else np).broadcast_to(values, (n_rows,))
     if not 1 <= values.ndim <= most_axes or 0 in values.shape[1:]:
-        raise ValueError(f"{name} has shape {values.shape}; expected one entry for each row of X.")
+        raise InputError(
+            "`{option}` has shape {shape}; expected one entry for each row of X.",
+            option=name,
+            shape=values.shape,
+        )
     if len(values) != n_rows:
         raise InputError(
             "`X` has {n_rows} rows but {name} has {count}; they must match.",

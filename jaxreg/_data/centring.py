@@ -66,7 +66,7 @@ def _would_narrow(values: Any, dtype: np.dtype) -> bool:
 
 def _typical(table: Table, values: Any, dtype: np.dtype) -> np.ndarray:
     """For concrete `values` that `dtype` would round, a typical value of each column, else 0."""
-    if not _would_narrow(values, dtype):
+    if not _would_narrow(values, dtype) or not values.size:
         return np.zeros(values.shape[1:], dtype)
     if isinstance(table.weights, np.ndarray) and (table.weights > 0).any():
         values = values[table.weights > 0]

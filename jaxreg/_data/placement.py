@@ -21,9 +21,12 @@ from .host.fields import Field
 from .host.rows import HostRows
 from .host.windows import block_of
 from .padding import Columns
-from .table import Table, on_host
+from .table import Table, n_columns, on_host
 
 T = TypeVar("T")
+
+_FEW_TARGETS = 4
+"""Each target may need a p × p matrix of its own, which padding would multiply."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,9 @@ def place(
     NumPy input is computed in the widest of X's dtypes and those in `also`. A stream is in float64:
     a later chunk may be wider than the first, and digits save passes.
     """
+
+    if padding == "coarse" and table.y is not None and n_columns(table.y) > _FEW_TARGETS:
+        padding = "fine"
 
     def columns(padding: Padding) -> Columns:
         return Columns.of(

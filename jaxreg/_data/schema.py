@@ -119,13 +119,16 @@ class Schema:
         values = [default] * len(self.feature_names)
         given = {str(name): value for name, value in labelled.items()}
         if len(given) < len(labelled):
-            raise ValueError(f"{setting} has a name twice; give each once.")
+            raise InputError("`{option}` has a name twice; give each once.", option=setting)
         # Columns come first, so that a level may differ from the rest of its own.
         for name in sorted(given, key=lambda name: name not in columns):
             if (own := columns.get(name) or places.get(name)) is None:
-                raise ValueError(
-                    f"{setting} names {name!r}, which is no feature. They are "
-                    f"{list(self.feature_names[:20])}; to go by position, pass a list."
+                raise InputError(
+                    "`{option}` names {column!r}, which is no feature. They are {known}; to go by "
+                    "position, pass a list.",
+                    option=setting,
+                    column=name,
+                    known=list(self.feature_names[:20]),
                 )
             values[own] = [given[name]] * (own.stop - own.start)
         return values

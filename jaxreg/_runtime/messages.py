@@ -17,7 +17,7 @@ class Wording:
 
     def option(self, code: str, leads: bool) -> str:
         """For `name`, `name=value` or `Class(...)`, which may lead the message."""
-        return code if leads or not code.isidentifier() else f"`{code}`"
+        return code if leads or not code.isidentifier() or code in ("X", "y") else f"`{code}`"
 
     def row(self, label: Any) -> str:
         return f"row {label!r}"

@@ -151,7 +151,7 @@ class _Describer(pickle.Pickler):
             return ("code", [value.code])
         if not isinstance(value, type | FunctionType):
             return None
-        package = value.__module__.partition(".")[0]
+        package = str(value.__module__).partition(".")[0]
         if package not in _TRUSTED or "<" in value.__qualname__:
             raise _UsersCode
         version = getattr(sys.modules[package], "__version__", "") if package == "optax" else ""

@@ -228,7 +228,11 @@ def _from_triangle(problem: Problem, triangle: jax.Array, floor: Any = 0.0) -> G
 
     null = jnp.linalg.qr(directions)[0] * lost
     share = jnp.linalg.norm(null, axis=1)
-    root = _of_least_norm(problem, root, null, lost, share > 1000 * epsilon(share))
+    # Constant features are lost too, and the SVD may have mixed them into the true dependences.
+    null *= problem.usable[:, None]
+    kept, null = (part[..., ::-1] for part in jnp.linalg.eigh(dot(null, null.T)))
+    involved = (share > 1000 * epsilon(share)) & problem.usable
+    root = _of_least_norm(problem, root, null, kept > 0.5, involved)
     aliased = share > epsilon(share) ** (1 / 3)
     return GramFactor(root, _rank(problem, (~lost).sum()), aliased, condition)
 

@@ -62,7 +62,7 @@ def loss_curves(
         records, losses, middle = _losses_of(model, surface)
         lines.append(line := _curve(ax, records * every, losses, band, middle))
         names.append(name)
-        starts.append(losses[:, 0])
+        starts.append(_by_fit(model.info.history)[:, 0])
         if np.size(watched):
             style = {"color": line.get_color() if len(named) > 1 else None, "linestyle": "--"}
             lines.append(

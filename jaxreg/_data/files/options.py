@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Literal, TypedDict
 
+from ..._runtime.messages import InputError
+
 
 class ReadOptions(TypedDict, total=False):
     """The options of `read_frame`. Each is found from the file if it is left out."""
@@ -39,14 +41,21 @@ def check_options(options: ReadOptions) -> None:
     }
     for name, (holds, wanted) in rules.items():
         if not holds:
-            raise ValueError(f"{name}= must be {wanted}, but is {options.get(name)!r}.")
+            raise InputError(
+                "`{option}=` must be {wanted}, but is {given!r}.",
+                option=name,
+                wanted=wanted,
+                given=options.get(name),
+            )
 
 
 def refuse_options(options: ReadOptions, names: Collection[str], kind: str) -> None:
     """Refuse any of these options, which mean nothing for this `kind` of file."""
     for name in sorted(names):
         if options.get(name) is not None:
-            raise ValueError(f"{name}= does not apply to {kind}. Leave it out.")
+            raise InputError(
+                "`{option}=` does not apply to {kind}. Leave it out.", option=name, kind=kind
+            )
 
 
 def na_values_of(options: ReadOptions) -> list[str]:

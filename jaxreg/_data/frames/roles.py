@@ -41,7 +41,11 @@ def read_role(frame: Frame, role: str, data: Any) -> Role:
         names, columns, flat = _given_columns(align(data, frame.index, role), role, frame.n_rows)
         positions, given = (), tuple(zip(names, columns, strict=True))
     if not columns or (role != "y" and len(columns) > 1):
-        raise ValueError(f"{role} has {len(columns)} columns; pass one value per row.")
+        raise InputError(
+            "`{option}` has {count} columns; pass one value per row.",
+            option=role,
+            count=len(columns),
+        )
     arrays = []
     for name, column in zip(names, columns, strict=True):
         what = Message(
@@ -67,11 +71,11 @@ def read_tag(X: Any, option: str, given: Any) -> Values:
     labels: Any = as_values(align(given, frame.index if frame else None, option))
     n_rows = frame.n_rows if frame else len(X)
     if labels.shape != (n_rows,) and frame and all(map(frame.matches, labels[:9].tolist())):
-        raise ValueError(f"{option} names several columns, and only one is supported.")
-    if labels.shape != (n_rows,):
-        raise ValueError(
-            f"{option} has shape {labels.shape}, but X has {n_rows:,} rows; pass one label per row."
+        raise InputError(
+            "`{option}` names several columns, and only one is supported.", option=option
         )
+    if labels.shape != (n_rows,):
+        raise _miscounted(option, labels.shape, n_rows)
     return labels
 
 
@@ -128,9 +132,7 @@ def _given_columns(data: Any, role: str, n_rows: int) -> tuple[list[Label], list
         name = plain(getattr(data, "name", None))
         names = [None if name == "" else name] * len(columns)
     if len(shape) > 2 or shape[:1] != (n_rows,):
-        raise ValueError(
-            f"{role} has shape {shape}, but X has {n_rows:,} rows; pass one value per row."
-        )
+        raise _miscounted(role, shape, n_rows)
     return names, columns, len(shape) == 1
 
 
@@ -140,3 +142,12 @@ def _target(values: Values, what: Message, row: Any) -> np.ndarray:
         values = np.asarray(values)
     _, read = infer(values, what, row, "")
     return read.spread(map(str, read.distinct), None, object) if isinstance(read, Cells) else read
+
+
+def _miscounted(option: str, shape: tuple[int, ...], n_rows: int) -> InputError:
+    return InputError(
+        "`{option}` has shape {shape}, but X has {n_rows:,} rows; pass one value per row.",
+        option=option,
+        shape=shape,
+        n_rows=n_rows,
+    )

@@ -25,6 +25,8 @@ from .objectives import Objective, corner_of, rounded_abs
 FIRST_WIDTH = 0.25
 _SHRINK = 0.4
 _TRIES = 2
+_MOST_IN_A_STAGE = 40
+"""More of Newton's steps than this show that the path was lost, and is to be found further back."""
 
 
 class Rounded(Loss):
@@ -97,7 +99,7 @@ def follow_path(
 def _stage(
     rows: Rows, method: Direction, objective: Objective, limits: Limits, path: _Path
 ) -> _Path:
-    rounded, its_limits = _at_width(objective, limits, path.width, method.rounds_penalty)
+    rounded, its_limits = _at_width(objective, limits, path, method.rounds_penalty)
     return _narrow(objective, limits, path, search(rows, method, rounded, its_limits, path.state))
 
 
@@ -160,18 +162,20 @@ def _barrier(loss: Loss, width: jax.Array) -> jax.Array:
 
 @compiled_for(3)
 def _at_width(
-    objective: Objective, limits: Limits, width: jax.Array, penalty_too: bool
+    objective: Objective, limits: Limits, path: _Path, by_newton: bool
 ) -> tuple[Objective, Limits]:
-    loss, problem = objective.loss, objective.problem
+    loss, problem, width = objective.loss, objective.problem, path.width
+    most = jnp.minimum(limits.max_steps, path.state.steps.max() + _MOST_IN_A_STAGE)
     barrier = _barrier(loss, width) / problem.moments.count.astype(width.dtype)
     # Once a step would gain less than the barrier's strength, Newton's method converges fast.
     limits = limits._replace(
         tol=jnp.where(width.any(), 0, limits.tol),
         unit=jnp.where(width > 0, width, limits.unit),
         enough=barrier / 10,
+        max_steps=jnp.where(by_newton & width.any(), most, limits.max_steps),
     )
     objective = replace(objective, loss=Rounded(loss, width))
-    if penalty_too and problem.penalty.has_l1:
+    if by_newton and problem.penalty.has_l1:
         objective = replace(objective, barrier=barrier)
     return objective, limits
 
@@ -211,5 +215,16 @@ def _narrow(objective: Objective, limits: Limits, path: _Path, state: Search) ->
     ahead = jnp.where(rests, 0, foreseen(narrower))
     ahead = jnp.where((theta == lower) | (theta == upper), theta, jnp.clip(ahead, lower, upper))
     fall = state.fall + jnp.where(path.state.done, 0, 2 * _barrier(loss, width))
-    state = state._replace(trial=jnp.where(path.state.done[:, None], theta, ahead), fall=fall)
-    return _Path(again(state, go_on), jnp.where(go_on, narrower, width), theta, width, go_on.any())
+    long = state.steps >= path.state.steps.max() + _MOST_IN_A_STAGE
+    lost = long & ~state.converged & (state.steps < limits.max_steps) & width.any()
+    width = jnp.where(lost, jnp.minimum(width / _SHRINK**4, FIRST_WIDTH), width)
+    state = state._replace(
+        trial=jnp.where((path.state.done | lost)[:, None], theta, ahead), fall=fall
+    )
+    return _Path(
+        again(state, go_on | lost),
+        jnp.where(go_on, narrower, width),
+        theta,
+        width,
+        (go_on | lost).any(),
+    )

@@ -85,7 +85,9 @@ def _factor(hessian: jax.Array) -> jax.Array:
     size, tiny = jnp.diag(hessian).mean(), jnp.finfo(hessian.dtype).tiny
 
     def failed(state: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return ~jnp.isfinite(state[1]).all() & (state[0] < size)
+        return ~jnp.isfinite(state[1]).all() & (
+            state[0] < 30 * len(hessian) * jnp.abs(hessian).max() + 2 * tiny
+        )
 
     def attempt(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         raised = hessian + state[0] * jnp.eye(len(hessian), dtype=hessian.dtype)
@@ -210,7 +212,9 @@ class _Newton:
             + jnp.outer(change, ratio(change, bend))
             - jnp.outer(expected, ratio(expected, expected_bend))
         )
-        sound = (bend > 1e-3 * expected_bend) & (expected_bend > 0)
+        # Along a flat face, the expected bend is all rounding error, and must not be divided by.
+        resolved = expected_bend > epsilon(bend) ** 0.7 * jnp.diag(hessian).max() * dot(move, move)
+        sound = (bend > 1e-3 * expected_bend) & resolved
         return jnp.where(sound, updated, hessian)
 
     def _into(self, gradient: jax.Array) -> jax.Array:
