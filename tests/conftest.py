@@ -40,8 +40,9 @@ def x64():
 
 
 @pytest.fixture
-def compilations():
-    """A list that gains an entry whenever XLA compiles a program."""
+def compilations(monkeypatch):
+    """A list that gains an entry whenever XLA compiles a program. None is found on disk."""
+    monkeypatch.setenv("JAXREG_CACHE", "off")
     events = []
 
     def listen(event, duration, **details):

@@ -272,6 +272,13 @@ def test_levels_that_differ_only_in_spelling_get_a_warning(run):
     assert "warning: Column 'town' has both 'Bonn' and 'bonn.'" in err
 
 
+def test_the_plot_of_a_descent_has_its_path_and_the_saved_model_does_not(run):
+    flags = "--rate 0.05 --batch-size 8 --steps 50 --seed 0 --plot fit.svg --save model"
+    succeeded(run("fit", HOUSES, *flags.split()))
+    assert "Path of descent" in Path("fit.svg").read_text()
+    assert jaxreg.load("model").info.path is None
+
+
 def test_ctrl_c_ends_cleanly(run, monkeypatch):
     def interrupt(*args, **options):
         raise KeyboardInterrupt

@@ -191,7 +191,7 @@ def test_moments_are_saved_and_merged_later(houses, path):
 def test_version_1_models_predict_as_they_did(name, houses):
     model, recorded = jaxreg.load(FIXTURES / f"v1-{name}.jaxreg"), VERSION_1["models"][name]
     if name == "many":
-        model = jax.tree.map(lambda lanes: lanes[1], model)
+        model = model[1]
     predicted = jaxreg.predict(model, recorded["rows"] or houses.drop(columns="price")[:3])
     np.testing.assert_allclose(predicted, recorded["predictions"], rtol=recorded["rtol"])
 
@@ -200,6 +200,26 @@ def test_a_version_1_descent_resumes(houses):
     earlier = jaxreg.load(FIXTURES / "v1-adam.jaxreg")
     resumed = jaxreg.fit(houses, "price", solver=replace(earlier.solver, steps=63), resume=earlier)
     np.testing.assert_allclose(resumed.coef, VERSION_1["adam_after_100_steps"], rtol=1e-9)
+
+
+@pytest.fixture
+def kinds(houses):
+    return houses.assign(kind=np.array(["flat", "house", "loft"])[np.arange(len(houses)) % 3])
+
+
+def test_version_1_intervals_are_as_they_were(kinds):
+    intervals = jaxreg.predict_interval(jaxreg.load(FIXTURES / "v1-intervals.jaxreg"), kinds[:3])
+    np.testing.assert_allclose(intervals, VERSION_1["intervals"], rtol=1e-12)
+
+
+def test_version_1_descents_resume_within_an_epoch_and_with_classes(kinds):
+    earlier = jaxreg.load(FIXTURES / "v1-automatic.jaxreg")
+    with pytest.warns(jaxreg.ConvergenceWarning):
+        resumed = jaxreg.fit(kinds, solver=replace(earlier.solver, steps=30), resume=earlier)
+    np.testing.assert_allclose(resumed.coef, VERSION_1["automatic_after_55_steps"], rtol=1e-8)
+    earlier = jaxreg.load(FIXTURES / "v1-softmax.jaxreg")
+    resumed = jaxreg.fit(kinds.drop(columns="kind"), kinds["kind"], resume=earlier)
+    np.testing.assert_allclose(resumed.coef, VERSION_1["softmax_after_10_steps"], rtol=1e-9)
 
 
 def test_version_1_moments_merge_with_new_ones(houses):

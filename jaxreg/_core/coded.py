@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
@@ -152,12 +153,7 @@ class Coded(Design):
         )
 
     def _over_categories(self, add: Callable[[T, jax.Array], T], total: T) -> T:
-        places = self._places.T
-        if len(places) > _SPELLED_OUT:
-            return lax.scan(lambda total, own: (add(total, own), None), total, places)[0]
-        for own in places:
-            total = add(total, own)
-        return total
+        return _folded(add, total, self._places.T)
 
     def _by_level(self, values: jax.Array) -> jax.Array:
         """The sum of `values` over the rows of each level."""
@@ -169,14 +165,20 @@ class Coded(Design):
         size = self.n_features + 1
         places = jnp.minimum(self._places, size - 1).T
 
-        def add(table: jax.Array, pair: Any) -> tuple[jax.Array, None]:
+        def add(table: jax.Array, pair: Any) -> jax.Array:
             cells = places[pair[0]] * size + places[pair[1]]
-            return table.at[cells].add(weights, mode="promise_in_bounds"), None
+            return table.at[cells].add(weights, mode="promise_in_bounds")
 
         pairs = np.array(np.triu_indices(len(places), 1), np.int32).T
-        table = lax.scan(add, jnp.zeros(size**2, weights.dtype), pairs)[0].reshape(size, size)
+        table = _folded(add, jnp.zeros(size**2, weights.dtype), pairs).reshape(size, size)
         return (table + table.T)[:-1, :-1]
 
     def _joined(self, of_numbers: jax.Array, by_feature: jax.Array) -> jax.Array:
         places = by_feature.at[self.layout.numbers]
         return places.set(of_numbers, mode="promise_in_bounds", unique_indices=True)
+
+
+def _folded(add: Callable[[T, Any], T], total: T, items: Any) -> T:
+    if len(items) > _SPELLED_OUT:
+        return lax.scan(lambda total, item: (add(total, item), None), total, items)[0]
+    return reduce(add, items, total)

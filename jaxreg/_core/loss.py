@@ -16,9 +16,14 @@ class Corner(NamedTuple):
     """A loss that is `size·|r| + tilt·r` for a residual r, except within `radius` of 0."""
 
     size: ArrayLike
-    tilt: ArrayLike
+    share: ArrayLike
+    """That of the residuals which are negative, where the slopes balance."""
     radius: ArrayLike | None
     """None if the corner is sharp, so that the loss has no curvature anywhere."""
+
+    @property
+    def tilt(self) -> ArrayLike:
+        return self.size * (1 - 2 * self.share)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field, static))

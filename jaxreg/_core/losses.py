@@ -60,7 +60,7 @@ class Huber(_OfResidual):
 
     @property
     def corner(self) -> Corner:
-        return Corner(self.delta, 0.0, self.delta)
+        return Corner(self.delta, 0.5, self.delta)
 
     def rescaled(self, scale: jax.Array) -> Self:
         return replace(self, delta=self.delta / scale)
@@ -83,7 +83,7 @@ class Quantile(_OfResidual):
 
     @property
     def corner(self) -> Corner:
-        return Corner(0.5, 0.5 - self.q, None)
+        return Corner(0.5, self.q, None)
 
     def in_range(self) -> ArrayLike:
         return require(

@@ -17,7 +17,7 @@ def tile_rows(n_numbers: int, n_features: int) -> int:
     if not on_cpu():
         wanted = 2**27 // (n_numbers + 8)
     elif n_features > n_numbers:  # Each tile yields a table of levels, which must not outweigh it.
-        wanted = min(max(2**12, (n_features - n_numbers) ** 2 // 4), 2**22 // (n_numbers + 8))
+        wanted = min(max(2**12, (n_features - n_numbers) ** 2 // 2), 2**22 // (n_numbers + 8))
     else:
         wanted = 512 if n_numbers > 128 else min(2**14 // max(n_numbers, 1), 2048)
     return 1 << (max(wanted, 256).bit_length() - 1)

@@ -7,6 +7,7 @@ from typing import ClassVar, Protocol, TypeVar
 import numpy as np
 
 from .._core.loss import Loss
+from .._core.losses import SQUARED
 from .._core.rows import Rows
 from .._core.scaling import Statistics
 from .._runtime.messages import InputError
@@ -16,6 +17,8 @@ from .placement import Placement
 from .table import Table
 
 T = TypeVar("T")
+
+_FEW = 2**17
 
 
 class Dataset(Protocol):
@@ -75,6 +78,15 @@ class InMemory(Dataset):
         return placement.rows(self.outline)
 
     def statistics(self, rows: Rows, loss: Loss, full_gram: bool, extremes: bool) -> Statistics:
+        y, offset = self.outline.y, self.outline.offset
+        if (
+            isinstance(y, np.ndarray)
+            and y.size <= _FEW
+            and (offset is None or loss.homogeneity)
+            and not rows.traced
+        ):
+            # The loss then only tells which y to refuse. If none, one program serves every loss.
+            loss = SQUARED if np.all(loss.accepts(y)) else loss  # type: ignore[arg-type]
         return Statistics.of(rows, loss, full_gram, extremes)
 
     def fault(self, loss: Loss | None) -> InputError:

@@ -19,7 +19,8 @@ from .schema import Term
 SMALL_CELLS = 2**21
 """Up to this size after padding, a pass takes a hundredth of the time that compiling it would."""
 
-_COARSE = (64, 128, 256, 384, 512, 768, 1024)
+_COARSE = (64, 126, 256, 384, 512, 768, 1024)
+"""From 128 on, a factorisation wakes threads that then spin on the cores which passes need."""
 _FINE = (7, 15, 31, 63, 127, 255, 511, 1023)
 """With the intercept, these fill whole vectors."""
 
@@ -56,6 +57,10 @@ class Columns:
         return Layout.of(
             [t.n_levels for t in self.terms], [len(t.features) for t in self.terms], self.width
         )
+
+    @property
+    def is_coarse(self) -> bool:
+        return self.is_small and self.width in _COARSE
 
     @property
     def is_real(self) -> np.ndarray:

@@ -14,6 +14,7 @@ from .._core.shards import ShardedRows, row_split
 from .._core.tiles import ArrayRows
 from .._core.tuning import Padding
 from .._runtime.modes import eagerly, float_type, has_float64, on_cpu, to_numpy, x64_is_on
+from .._runtime.programs import compiling_in_haste
 from .._runtime.pytrees import is_traced
 from .centring import Origin
 from .coding import Coding
@@ -53,6 +54,8 @@ class Placement:
     def scope(self) -> ExitStack:
         """The context to compute in. Concrete data is computed now, even inside a user's jit."""
         stack = ExitStack() if self.kind == "traced" else eagerly(self.dtype)
+        if self.columns.is_coarse:
+            stack.enter_context(compiling_in_haste())
         if self.mesh is not None and self.kind == "traced":
             stack.enter_context(jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh))
         elif self.mesh is not None:

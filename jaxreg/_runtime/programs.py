@@ -8,8 +8,10 @@ when it has not been used for long. No setting or cache of JAX's is touched.
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
@@ -26,7 +28,12 @@ T = TypeVar("T")
 MOST_BYTES = 24 << 20
 """The size of the programs in memory. On a CPU, each megabyte takes some 600 memory maps."""
 _JIT_BYTES = 48 << 10
-"""What is counted for a function that JAX traces by itself, mostly as part of another."""
+"""What is counted for each function in a program that is left to `jax.jit`."""
+
+
+_IN_HASTE: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    _IN_HASTE["xla_cpu_use_fusion_emitters"] = False
 
 
 class _Program(NamedTuple):
@@ -37,7 +44,11 @@ class _Program(NamedTuple):
 
 _programs: OrderedDict[Hashable, _Program] = OrderedDict()
 """The one that was used last comes last."""
+_WHERE: dict[type, str] = {}
+"""For each type of leaf. Asking `isinstance` each time would double the cost of a call."""
 _making = threading.RLock()
+_calls = SimpleNamespace(count=0)
+_is_hasty = ContextVar("is_hasty", default=False)
 
 
 def compiled(function: Callable[P, T], static: tuple[int, ...] = ()) -> Callable[P, T]:
@@ -51,16 +62,21 @@ def compiled(function: Callable[P, T], static: tuple[int, ...] = ()) -> Callable
         fixed = tuple(args[i] for i in static)
         leaves, tree = jax.tree.flatten([None if i in static else a for i, a in enumerate(args)])
         kinds, is_plain = _kinds(leaves)
-        key = function, fixed, tree, kinds, is_plain, _modes()
-        if (program := _programs.get(key)) is None:
-            with _making:
-                program = _programs.get(key) or _make(
-                    key, _of_leaves(function, static, fixed, tree), leaves
-                )
-                _keep(key, program)
-        else:
+        key = function, fixed, tree, kinds, _is_hasty.get(), is_plain, _modes()
+        _calls.count += 1
+        if (program := _programs.get(key)) is not None:
             _touch(key)
-        return program.call(*leaves)
+            return program.call(*leaves)
+        own = _of_leaves(function, static, fixed, tree)
+        if is_plain and not key[-1][-1]:
+            with _making:
+                _keep(key, program := _programs.get(key) or _make(key, own, leaves))
+            return program.call(*leaves)
+        # JAX may compile it or not, and does not tell. Its size follows the calls within it.
+        jitted, before = jax.jit(own), _calls.count
+        result = jitted(*leaves)
+        _keep(key, _Program(jitted, _JIT_BYTES * (1 + _calls.count - before)))
+        return result
 
     return call  # type: ignore[return-value]
 
@@ -68,6 +84,16 @@ def compiled(function: Callable[P, T], static: tuple[int, ...] = ()) -> Callable
 def compiled_for(*static: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`compiled` as a decorator, with the positions of the static arguments."""
     return functools.partial(compiled, static=static)
+
+
+@contextmanager
+def compiling_in_haste() -> Iterator[None]:
+    """For work so small that compiling it well would take longer than running it ever will."""
+    token = _is_hasty.set(on_cpu())
+    try:
+        yield
+    finally:
+        _is_hasty.reset(token)
 
 
 def forget_programs() -> None:
@@ -79,23 +105,37 @@ def _kinds(leaves: list[Any]) -> tuple[tuple, bool]:
     kinds: list[Any] = []
     is_plain, home = True, _home()
     for leaf in leaves:
-        if isinstance(leaf, np.ndarray | np.generic):
+        if (where := _WHERE.get(type(leaf))) is None:
+            where = _WHERE[type(leaf)] = _where(leaf)
+        if where == "host":
             kinds.append((leaf.shape, leaf.dtype, False))
-        elif not isinstance(leaf, jax.Array):
-            kinds.append(type(leaf))
-        elif isinstance(leaf, jax.core.Tracer):
+        elif where == "device":
+            is_plain = is_plain and leaf.sharding == home
+            kinds.append((leaf.shape, leaf.dtype, leaf.weak_type))
+        elif where == "trace":
             is_plain = False
             kinds.append((leaf.shape, leaf.dtype))
         else:
-            is_plain = is_plain and leaf.sharding == home
-            kinds.append((leaf.shape, leaf.dtype, leaf.weak_type))
+            kinds.append(type(leaf))
     return tuple(kinds), is_plain
+
+
+def _where(leaf: Any) -> str:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return "host"
+    return (
+        "trace"
+        if isinstance(leaf, jax.core.Tracer)
+        else "device"
+        if isinstance(leaf, jax.Array)
+        else "python"
+    )
 
 
 @functools.cache
 def _home() -> jax.sharding.Sharding:
     note_start()
-    return jax.device_put(0, jax.local_devices()[0]).sharding
+    return jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
 
 
 def _modes() -> tuple:
@@ -119,9 +159,7 @@ def _of_leaves(
 
 
 def _make(key: tuple, function: Callable[..., Any], leaves: list[Any]) -> _Program:
-    original, *signature, is_plain, (_, is_chosen) = key
-    if is_chosen or not is_plain:
-        return _Program(jax.jit(function), _JIT_BYTES)
+    original, *signature, _, _ = key
     name = store.name_of((original.__module__, original.__qualname__, signature))
     if found := store.load(name):
         return _Program(*found)
@@ -130,7 +168,7 @@ def _make(key: tuple, function: Callable[..., Any], leaves: list[Any]) -> _Progr
     with waiting_for_the_compiler():
         with precision, jax.core.eval_context():
             lowered = jax.jit(function).lower(*leaves)
-        program = lowered.compile()
+        program = lowered.compile(_IN_HASTE if signature[-1] else None)
     return _Program(program, store.save(name, program))
 
 
@@ -142,7 +180,8 @@ def _touch(key: Hashable) -> None:
 
 
 def _keep(key: Hashable, program: _Program) -> None:
-    _programs[key] = program
-    size = sum(kept.size for kept in list(_programs.values()))
-    while size > MOST_BYTES and len(_programs) > 1:
-        size -= _programs.popitem(last=False)[1].size
+    with _making:
+        _programs[key] = program
+        size = sum(kept.size for kept in list(_programs.values()))
+        while size > MOST_BYTES and len(_programs) > 1:
+            size -= _programs.popitem(last=False)[1].size

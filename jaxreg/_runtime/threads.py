@@ -4,6 +4,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,7 +21,7 @@ def submit(work: Callable[..., T], *args: Any) -> Future[T]:
         with usual_modes(x64):
             return work(*args)
 
-    return _pool(os.getpid()).submit(run)
+    return _pool(os.getpid()).submit(copy_context().run, run)
 
 
 def in_shares(work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[T]:
@@ -41,6 +43,14 @@ def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`work` on each item, on every core. It must wait for its result, or the calls only queue."""
     shares = in_shares(lambda own: [work(item) for item in own], items)
     return [shares[i % len(shares)][i // len(shares)] for i in range(len(items))]
+
+
+def one_thread_each() -> AbstractContextManager:
+    """For factorisations side by side, whose own threads would fight for the cores."""
+    import scipy.linalg  # noqa: F401 (JAX uses its LAPACK, which must be loaded to be limited.)
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
 
 
 @cache

@@ -1,5 +1,6 @@
 """The rank and inverse of the features' Gram matrix: by Cholesky if that is safe, else by QR."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from .._core.block import Block
 from .._core.design import Design
 from .._core.linalg import dot, epsilon, inverse_transposed, ratio, with_floor
+from .._core.losses import SQUARED
 from .._core.penalties import Ridge
 from .._core.rows import Access, Reduction, Rows, when
 from .._core.tiles import fold_dense
@@ -45,6 +47,8 @@ def cholesky_limit(like: jax.Array) -> float:
 def factor_gram(problem: Problem, rows: Rows) -> GramFactor:
     """From the problem's Gram. It reads the rows only if features are nearly dependent."""
     can_read = rows.access > Access.NONE
+    if problem.spec.loss.homogeneity in (None, 2):  # Their ridge is alike, so one program serves.
+        problem = replace(problem, spec=replace(problem.spec, loss=SQUARED))
 
     def by_elimination(_: tuple) -> tuple[GramFactor, jax.Array]:
         gram, doubtful, probe = _without_dependent(problem)

@@ -64,7 +64,7 @@ class Covariance:
     """Which features told those rows from the others."""
 
     def with_heaviest(self, heaviest: Any) -> "Covariance":
-        xp: Any = jnp if is_traced(heaviest) or isinstance(self.share, jax.Array) else np
+        xp: Any = jnp if is_traced(heaviest) else np
         return replace(self, heaviest=xp.full(self.share.shape, heaviest, self.share.dtype)[()])
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _HEADROOM = 100
 """How far above its start a curve is followed: a diverging one must not flatten the rest."""
-_FEWEST_ROWS, _MOST_ROWS = 64, 8192
+_FEWEST_ROWS, _MOST_ROWS = 128, 8192
 """How many rows' losses one point of an estimated curve is the mean of."""
 _MOST_POINTS, _MOST_FITS = 256, 64
 """At how many records, and for how many fits, the true loss is found."""
@@ -37,8 +37,8 @@ def loss_curves(
     """The loss on all rows at each step of gradient descent, with the validation loss dashed.
 
     A mini-batch run records only the loss of each batch, so its curve is an estimate: their mean
-    over the fits and over nearby steps. The least possible loss is a dotted line, where it is
-    known.
+    over the fits and over nearby steps, and no less than is possible. The least possible loss is a
+    dotted line, where it is known.
 
     Args:
         models: A model, or a dict of them by their names in the legend. A model may hold many
@@ -59,7 +59,8 @@ def loss_curves(
     for name, model in named.items():
         surface = None if X is None else Surface(model, X, Roles(y, weights, offset))
         every, watched = model.solver.record_every, model.info.validation_history  # type: ignore[attr-defined]
-        records, losses, middle = _losses_of(model, surface)
+        least = _least_loss(model, surface)
+        records, losses, middle = _losses_of(model, surface, -np.inf if least is None else least)
         lines.append(line := _curve(ax, records * every, losses, band, middle))
         names.append(name)
         starts.append(_by_fit(model.info.history)[:, 0])
@@ -71,7 +72,6 @@ def loss_curves(
                 )
             )
             names.append(f"{name}, validation" if named is models else "validation")
-        least = _least_loss(model, surface)
         if least is not None and not np.isclose(least, optima, rtol=1e-3).any():
             optima.append(least)
     optima = [least for least in optima if least > 1e-6 * ax.dataLim.y0]  # A log scale has no 0.
@@ -92,7 +92,9 @@ def _by_fit(history: Any) -> np.ndarray:
     return np.clip(np.asarray(history, float).reshape(-1, np.shape(history)[-1]), -1e100, 1e100)
 
 
-def _losses_of(model: Model, surface: Surface | None) -> tuple[np.ndarray, np.ndarray, Any]:
+def _losses_of(
+    model: Model, surface: Surface | None, least: float
+) -> tuple[np.ndarray, np.ndarray, Any]:
     """Some records' numbers, each fit's loss there, and a better middle than the median, if any."""
     history, solver = _by_fit(model.info.history), model.solver
     size = solver.batch_on(int(np.max(model.info.n_rows)))  # type: ignore[attr-defined]
@@ -107,11 +109,11 @@ def _losses_of(model: Model, surface: Surface | None) -> tuple[np.ndarray, np.nd
         return records, history, None
     # Most batches have a loss below the mean, so their median would beat the optimum.
     sound = np.ravel(model.info.status) & FAILED == 0
-    return (
-        records,
+    each, (mean,) = (
         _smoothed(history[:, None], size),
-        _smoothed(history[None, sound | ~sound.any()], size)[0],
+        _smoothed(history[None, sound | ~sound.any()], size),
     )
+    return records, np.maximum(each, least), np.maximum(mean, least)
 
 
 def _smoothed(losses: np.ndarray, batch_size: int) -> np.ndarray:

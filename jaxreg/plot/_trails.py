@@ -58,9 +58,13 @@ def descent_path(
     marks = np.vstack([trail[[0, -1]] for trail in every])
     best = marks[np.nan_to_num(loss_at(marks), nan=np.inf).argmin()]
     pair = _chosen(first, features, np.abs(best - marks[::2]).max(axis=0))
+    # Equal reaches in standardized units show a bowl as round as it is.
+    spread = np.asarray(surface.problem.moments.spread, float)[: len(center)]
+    units = np.append(np.where(spread > 0, spread, 1), 1)[pair]
+    reaches = ((np.abs(best - marks[::2])[:, pair] * units).max() or 1.0) / units
     spans = [
-        _span(np.concatenate([trail[:, j] for trail in every]), marks[::2, j], best[j])
-        for j in pair
+        _span(np.vstack(every)[:, j], best[j], reach)
+        for j, reach in zip(pair, reaches, strict=True)
     ]
     grid = np.tile(best, (_GRID, _GRID, 1))
     grid[..., pair[0]], grid[..., pair[1]] = np.meshgrid(
@@ -115,8 +119,7 @@ def _chosen(model: Model, features: Sequence[Any] | None, travel: np.ndarray) ->
     return pair
 
 
-def _span(values: np.ndarray, starts: np.ndarray, best: float) -> tuple[float, float]:
-    reach = np.abs(starts - best).max() or abs(best) or 1.0
+def _span(values: np.ndarray, best: float, reach: float) -> tuple[float, float]:
     low, high = np.clip(
         [values.min(), values.max()], best - _FARTHEST * reach, best + _FARTHEST * reach
     )

@@ -1,6 +1,7 @@
 """`cross_validate`: choosing the strength of a penalty by the loss on held-out rows."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._core.coded import Layout
 from ..._core.custom_loss import LossLike, as_loss
 from ..._core.losses import SQUARED
 from ..._core.penalties import Penalty
@@ -24,6 +24,7 @@ from ..._model.task import Request, Task
 from ..._runtime.messages import DivergenceError
 from ..._runtime.modes import in_usual_modes
 from ..._runtime.programs import compiled
+from ..._runtime.threads import one_thread_each
 from ..._solvers.problem import Coefficients, Problem, problem_of
 from ..._solvers.solver import Run, Solver
 from ..subsets import on_every_core, require_eager
@@ -32,6 +33,8 @@ from .paths import LASSO, Path, path_of, path_request, report_path
 from .stream_folds import deal, streamed_splits
 from .sweeps import is_direct, losses_on, sweep
 
+_MOST_SIDE_BY_SIDE = 512
+"""Up to this many features, each core factorises for a fold of its own."""
 _EXTENSION, _MOST_EXTENSIONS = 1000, 4
 """A default grid whose best alpha is its last is stretched by this factor, at most so often."""
 
@@ -99,7 +102,12 @@ def cross_validate(
     task = Task.of(data, request, Run())
     with task.placement.scope():
         splits = (splits_in_memory if data.is_whole else streamed_splits)(task, folds, X)
-        return _validate_widely(task, splits, alphas)
+        with (
+            one_thread_each()
+            if 64 < task.placement.columns.width <= _MOST_SIDE_BY_SIDE
+            else nullcontext()
+        ):
+            return _validate_widely(task, splits, alphas)
 
 
 def _validate_widely(task: Task, splits: Splits, alphas: Any) -> CrossValidation:
@@ -152,7 +160,11 @@ def _validate(
     def held_out_loss(split: Split) -> tuple[np.ndarray, Any]:
         problem = problem_of(job.spec, *split.training)
         found = sweep(problem, split.training_rows, job.solver, alphas)
-        coefs = found.coefs if layout is None else _averaging_unseen(problem, found.coefs, layout)
+        coefs = (
+            found.coefs
+            if layout is None
+            else _averaging_unseen(problem, found.coefs, layout.owners)
+        )
         losses = losses_on(split.held_out_rows(), split.held_out.moments, problem, coefs).mean(
             axis=1
         )
@@ -162,7 +174,7 @@ def _validate(
     # A pass over many rows uses every core, as does a large factorisation. The passes over a
     # stream must come in one order.
     is_light = (job.full_gram and is_direct(job.spec, job.solver)) or rows.resident() is not None
-    if is_light and task.data.is_whole and rows.n_features <= 128:
+    if is_light and task.data.is_whole and rows.n_features <= _MOST_SIDE_BY_SIDE:
         results = on_every_core(task.placement, held_out_loss, splits.each)
     else:
         results = [held_out_loss(split) for split in splits.each]
@@ -186,11 +198,11 @@ def _validate(
 
 
 @compiled
-def _averaging_unseen(problem: Problem, coefs: Coefficients, layout: Layout) -> Coefficients:
+def _averaging_unseen(problem: Problem, coefs: Coefficients, owners: Any) -> Coefficients:
     """Give each level that the training rows lack the average coefficient of its column."""
     shares, coef = problem.center[:, None], coefs.coef
-    unseen = (layout.is_level & ~problem.moments.varies[: len(shares)])[:, None] & (shares < 0.5)
-    averages = jax.vmap(lambda own: jax.ops.segment_sum(shares * own, layout.owners, len(shares)))(
-        coef
+    unseen = (problem.spec.is_level & ~problem.moments.varies[: len(shares)])[:, None] & (
+        shares < 0.5
     )
-    return coefs._replace(coef=jnp.where(unseen, averages[:, layout.owners], coef))
+    averages = jax.vmap(lambda own: jax.ops.segment_sum(shares * own, owners, len(shares)))(coef)
+    return coefs._replace(coef=jnp.where(unseen, averages[:, owners], coef))

@@ -40,7 +40,7 @@ class Field:
         """A buffer that holds these `count` rows, and the item at which they begin."""
         items = capacity * self.width
         size = items if by_column else items + _SLACK
-        in_place = isinstance(source, slice) and count == capacity
+        in_place = isinstance(source, slice) and count % tile == 0
         if in_place and (shared := self._shared(source.start, size)):
             return shared
         flat = borrowed(size, self.dtype)

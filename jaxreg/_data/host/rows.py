@@ -15,7 +15,7 @@ from ..._core.rows import SUM, Reduction, Rows
 from ..._core.tiles import ArrayRows, evenly_spaced
 from ..._runtime.modes import on_cpu
 from ..._runtime.programs import compiled_for
-from ..._runtime.threads import in_shares
+from ..._runtime.threads import in_shares, n_cores
 from ..padding import Columns
 from ..table import Table
 from .buffers import aligned_empty
@@ -92,15 +92,18 @@ class HostRows(Rows):
     def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         if (window := self.resident()) is not None:
             return _fold(kernel, by, window, args)
-        args = jax.device_put(args)
+        # Windows of one length, as many for each core, so that all finish together.
+        args, (capacity, tile, _) = jax.device_put(args), self.shape
+        count = -(-self.n_rows // (capacity * n_cores())) * n_cores()
+        stride = -(-self.n_rows // (count * tile)) * tile
 
         def work(starts: Iterator[int]) -> T:
-            parts = (_fold(kernel, by, self._window(start, self.shape), args) for start in starts)
+            parts = (
+                _fold(kernel, by, self._window(start, self.shape, stride), args) for start in starts
+            )
             return reduce(partial(combine, by), (jax.tree.map(np.asarray, p) for p in parts))
 
-        return reduce(
-            partial(combine, by), in_shares(work, range(0, self.n_rows, self.shape.capacity))
-        )
+        return reduce(partial(combine, by), in_shares(work, range(0, self.n_rows, stride)))
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> np.ndarray:
         shape = self.shape
@@ -157,12 +160,10 @@ class HostRows(Rows):
     def _located(self, rows: Any) -> Any:
         return rows if self.positions is None else self.positions[rows]
 
-    def _window(self, start: int, shape: Shape) -> Window:
+    def _window(self, start: int, shape: Shape, most: int | None = None) -> Window:
         capacity, tile, described = shape
-        count, source = (
-            min(capacity, self.n_rows - start),
-            self._located(slice(start, start + capacity)),
-        )
+        count = min(most or capacity, self.n_rows - start)
+        source = self._located(slice(start, start + count))
         each = zip(self.fields, described, strict=True)
         buffers, skips = zip(
             *(f.window(source, count, capacity, tile, own[2]) for f, own in each), strict=True

@@ -6,6 +6,7 @@ it, and then rests the coefficients that got in the way or frees those that woul
 No step loops over the coordinates, which would be slow on an accelerator.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from ..._core.penalties import Terms
 from ..._runtime.programs import compiled
 
 _LENGTHS = 0.5 ** np.arange(7)
+_FACE_SIZES = (96, 192, 288)
 
 
 class Gram(NamedTuple):
@@ -39,8 +41,18 @@ class Gram(NamedTuple):
 
     def solve(self, free: jax.Array, ridge: jax.Array, values: jax.Array) -> jax.Array:
         """With `ridge` on the diagonal, among the free coefficients. The others' values are 0."""
-        face = jnp.where(free[:, None] & free, self.matrix, 0) + jnp.diag(jnp.where(free, ridge, 1))
-        return _by_cholesky(face, values)
+
+        def among(count: int) -> jax.Array:
+            if count == len(free):
+                return _on_face(self.matrix, free, ridge, values)
+            chosen = jnp.flatnonzero(free, size=count, fill_value=free.argmin())
+            found = _on_face(self.among(chosen), free[chosen], ridge[chosen], values[chosen])
+            return jnp.zeros_like(values).at[chosen].set(found)
+
+        # A factorisation costs the cube of its size, however few of its coefficients are free.
+        counts = [count for count in _FACE_SIZES if 4 * count <= 3 * len(free)]
+        branches = [partial(among, count) for count in (*counts, len(free))]
+        return lax.switch((free.sum() > np.array(counts, np.int32)).sum(), branches)
 
 
 class Wide(NamedTuple):
@@ -78,6 +90,11 @@ class Screened(NamedTuple):
 
 
 System = Gram | Wide | Screened
+
+
+def _on_face(matrix: jax.Array, free: jax.Array, ridge: jax.Array, values: jax.Array) -> jax.Array:
+    face = jnp.where(free[:, None] & free, matrix, 0) + jnp.diag(jnp.where(free, ridge, 1))
+    return _by_cholesky(face, values)
 
 
 def _by_cholesky(matrix: jax.Array, values: jax.Array) -> jax.Array:

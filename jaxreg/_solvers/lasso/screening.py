@@ -34,8 +34,11 @@ class _Targets(NamedTuple):
 
 def screen(
     problem: Problem, rows: Rows, start: jax.Array, tol: jax.Array, max_steps: int
-) -> tuple[Screened, Minimum] | None:
-    """For a standardized problem. None if the rows do not allow it, or the fit is not sparse."""
+) -> tuple[Screened, Minimum, jax.Array] | None:
+    """For a standardized problem, with each target's mean loss last.
+
+    None if the rows do not allow it, or the fit is not sparse.
+    """
     count = max(_BREADTH << (rows.n_rows - 1).bit_length(), 256)
     split = rows.transposed(np.asarray(problem.scaler.shift))
     if not split or 4 * count > rows.n_features:
@@ -63,8 +66,18 @@ def screen(
         if steps >= max_steps or (not waiting and (found.converged or not rough)):
             screened = Screened(system.X, jax.device_get(linear).T, chosen)  # type: ignore[arg-type]
             converged = np.bool_(found.converged and not waiting)
-            return screened, Minimum(coef, np.int32(steps), converged)
+            return (
+                screened,
+                Minimum(coef, np.int32(steps), converged),
+                wide_loss(system.X, targets.y, found.coef),
+            )
     return None
+
+
+@compiled
+def wide_loss(X: jax.Array, y: jax.Array, coef: jax.Array) -> jax.Array:
+    """Each target's mean loss, as a stack of one, from rows that are weighted already."""
+    return ((y - dot(X, coef)) ** 2).sum(axis=0, keepdims=True) / 2
 
 
 @compiled

@@ -28,7 +28,7 @@ from ..problem import Coefficients, Problem, Spec
 from ..solver import Run, Solution, Solver, check_limits
 from .active_set import Gram, System, Wide
 from .dependence import lacks_digits
-from .screening import screen
+from .screening import screen, wide_loss
 from .working_sets import Minimum, minimize_each
 
 
@@ -67,14 +67,18 @@ class CoordinateDescent(Solver):
         if problem.penalty.smooth:
             return Exact().solve(problem, rows, run, None)
         problem, coef, tol = _prepared(self, problem, run.start)
-        screened: Any = None
+        found: Any = None
         if not rows.traced and not problem.has_gram:
-            screened = screen(problem, rows, coef, tol, np.asarray(self.max_steps).item())
-        if screened is None:
-            system = _system(problem, wide_rows(problem, rows))
-            screened = system, minimize_each(system, _terms(problem), coef, tol, self.max_steps)
-        thetas, solution = _solution(problem, screened[0], screened[1], free_gram(problem, rows))
-        return _with_loss(problem, solution, mean_losses(rows, problem, thetas))
+            found = screen(problem, rows, coef, tol, np.asarray(self.max_steps).item())
+        if found is None:
+            system = _system(problem, wide := wide_rows(problem, rows))
+            minimum = minimize_each(system, _terms(problem), coef, tol, self.max_steps)
+            found = system, minimum, wide and wide_loss(wide[0], wide[1], minimum.coef)
+        system, minimum, losses = found
+        thetas, solution = _solution(problem, system, minimum, free_gram(problem, rows))
+        return _with_loss(
+            problem, solution, mean_losses(rows, problem, thetas) if losses is None else losses
+        )
 
     def _stand_in(self, spec: Spec, n_rows: int, n_features: int) -> LineSearchSolver:
         """For a loss other than `Squared`."""
