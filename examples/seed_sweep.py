@@ -42,8 +42,8 @@ print(last.groupby(["batch_size", "rate"])["loss"].agg(["mean", "std"]))
 
 figure, panels = plt.subplots(1, len(BATCH_SIZES), sharey=True, figsize=(9, 3.5), layout="tight")
 for panel, (batch_size, runs) in zip(panels, curves.groupby("batch_size"), strict=True):
-    for rate, lanes in runs.groupby("rate"):
-        band = lanes.groupby("step")["loss"].quantile([0.1, 0.5, 0.9]).unstack()
+    for rate, own in runs.groupby("rate"):
+        band = own.groupby("step")["loss"].quantile([0.1, 0.5, 0.9]).unstack()
         panel.plot(band[0.5], label=f"rate {rate:g}")
         panel.fill_between(band.index, band[0.1], band[0.9], alpha=0.25)
     panel.set(title=f"batch size {batch_size}", xlabel="step", yscale="log")

@@ -154,5 +154,5 @@ def repeat(rows: Rows, condition: Callable[[T], Any], step: Callable[[T], T], st
 
 def when(rows: Rows, condition: Any, step: Callable[[T], T], state: T) -> T:
     """`step(state)` if `condition` holds, else `state`. In Python, it is compiled if taken."""
-    # Under vmap, `lax.cond` would always take the step. A loop takes it only if some lane must.
+    # Under vmap, `lax.cond` would always take the step. A loop takes it only if some fit must.
     return repeat(rows, lambda s: s[0], lambda s: (False, step(s[1])), (condition, state))[1]
