@@ -31,6 +31,7 @@ from ._data.streams.opening import Stream as Stream
 from ._data.streams.opening import stream as stream
 from ._data.streams.tallies import Tally as Tally
 from ._model.fitting import fit as fit
+from ._model.matrices import design_matrix as design_matrix
 from ._model.merging import merge as merge
 from ._model.merging import moments as moments
 from ._model.model import Model as Model
@@ -45,6 +46,7 @@ from ._model.parts.scaling import fit_scaler as fit_scaler
 from ._model.parts.scaling import scale as scale
 from ._model.parts.scaling import unscale as unscale
 from ._model.prediction import predict as predict
+from ._model.row_figures import residuals as residuals
 from ._model.saving import load as load
 from ._model.saving import save as save
 from ._model.scoring import Score as Score

@@ -18,7 +18,8 @@ from jaxreg._data.coding import Coding, learn_table
 from jaxreg._data.frames import tabulation
 from jaxreg._data.frames.frame import as_pandas
 from jaxreg._data.options import DataOptions, Roles
-from jaxreg._data.schema import MAX_WIDTH, Column, Schema, is_frame
+from jaxreg._data.schema import Schema, is_frame
+from jaxreg._data.terms import MAX_WIDTH, Column
 
 HOUSES = {
     "area": [50.0, 80.0, 65.0, 120.0],

@@ -24,7 +24,8 @@ import jaxreg
 from jaxreg._core.custom_loss import as_loss
 from jaxreg._core.loss import Loss
 from jaxreg._core.penalties import Penalty
-from jaxreg._data.schema import Column, Schema
+from jaxreg._data.schema import Schema
+from jaxreg._data.terms import Column
 from jaxreg._model.saving.records import RECORDS, VERSION
 from jaxreg._solvers.descent.optimizers import KNOWN_OPTIMIZERS
 from jaxreg._solvers.solver import Solver

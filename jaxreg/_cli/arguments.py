@@ -55,6 +55,7 @@ def _fit_flags(parser: argparse.ArgumentParser) -> None:
     flag("--ask", **_SWITCH, help="then ask for each feature, and print the prediction")
 
     flag = parser.add_argument_group("columns").add_argument
+    flag("--formula", metavar="TEXT", help="such as 'log(price) ~ log(area) * kind'")
     flag("-t", "--target", **_COLUMN, action="append", help="default: the first; repeat for more")
     flag("--features", **_COLUMNS, help="default: all that have no other role")
     flag("--exclude", **_COLUMNS, help="columns to leave out")

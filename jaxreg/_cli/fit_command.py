@@ -9,6 +9,8 @@ import numpy as np
 
 import jaxreg
 
+from .._data.formulas.parsing import categories_named, has_dot
+from .._data.options import looks_like_formula
 from .._data.schema import Schema
 from .._model.model import Model
 from .._runtime.messages import InputError
@@ -27,7 +29,7 @@ def run(args: Namespace) -> None:
     check_outputs([args.save, args.plot], [*table.file_names, args.validation, args.resume])
     check_image(args.plot)
     roles = _roles(args, table, earlier.schema if earlier else None)
-    codes = roles["categorical"] or ()
+    codes = [*(roles["categorical"] or ()), *categories_named(args.formula)]
     if args.validation:
         settings["validation"] = table.read_alike(args.validation, codes), roles["y"]
     if (
@@ -36,7 +38,10 @@ def run(args: Namespace) -> None:
         and isinstance(settings.get("solver"), jaxreg.GradientDescent)
     ):
         settings["solver"] = replace(settings["solver"], track=True)
-    X, is_default = table.read(codes), not args.target and not (earlier and earlier.schema)
+    X, is_default = (
+        table.read(codes),
+        not (args.target or args.formula) and not (earlier and earlier.schema),
+    )
     if is_default:
         _refuse_date(table.first_rows([roles["y"]]) if table.is_streamed else X, roles["y"])
 
@@ -98,15 +103,32 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
         return table.named(names and list(map(str, names)), f"--{flag}")
 
     columns = earlier.columns if earlier else ()
-    terms = {role: chosen(role, getattr(earlier, role, None)) for role in ("weights", "offset")}
+    brought = {"offset"} if earlier and earlier.formula and earlier.formula.offset else set()
+    terms = {
+        role: chosen(role, None if role in brought else getattr(earlier, role, None))
+        for role in ("weights", "offset")
+    }
     excluded = chosen("exclude")
-    categorical = chosen("categorical", [c.name for c in columns if c.kind == "category"])
+    categorical = chosen(
+        "categorical",
+        [c.name for c in columns if all(o.levels for o in columns if o.name == c.name)],
+    )
     free = [name for name in table.index if name in categorical] + table.columns
     free = [name for name in free if name not in excluded + terms["weights"] + terms["offset"]]
+    formula = args.formula or (earlier.formula.text if earlier and earlier.formula else None)
+    if formula:
+        refuse(args, "target", "does not go with --formula, which names the target")
+        if not looks_like_formula(formula):
+            raise ValueError("--formula must have the form 'target ~ terms'.")
     targets = (
-        chosen("target", earlier and earlier.target) or [n for n in free if n in table.columns][:1]
+        [formula]
+        if formula
+        else (
+            chosen("target", earlier and earlier.target)
+            or [n for n in free if n in table.columns][:1]
+        )
     )
-    features = chosen("features", [c.name for c in columns]) or [
+    features = chosen("features", earlier and earlier.names) or [
         n for n in free if n not in targets
     ]
     features = [name for name in features if name not in excluded]
@@ -121,7 +143,7 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
     missing = "raise" if earlier is None else "impute" if earlier.impute else "drop"
     return {
         "y": targets if len(targets) > 1 else targets[0],
-        "features": features,
+        "features": None if formula and not (has_dot(formula) or args.features) else features,
         "categorical": categorical or None,
         "missing": args.missing or missing,
         **{role: names[0] for role, names in terms.items() if names},
@@ -133,6 +155,7 @@ def _panels(model: Model, X: Any, search: Any, is_sample: bool) -> list[Any]:
 
     plot = jaxreg.plot
     panels: list[Any] = [partial(plot.predictions, model, X), partial(plot.residuals, model, X)]
+    panels += [] if model.loss.classifies else [partial(plot.qq, model, X)]
     panels.append(partial(plot.coefficients, model))
     if np.size(model.info.history):
         panels.append(partial(plot.loss_curves, model, **({} if is_sample else {"X": X})))

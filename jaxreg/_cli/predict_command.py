@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .._data.files.writing import replacing
+from .._data.options import columns_named
 from .._data.streams.reading import Chunk, Reading
 from .._model.model import Model, output_names
+from .._model.new_rows import default_roles
 from .._model.prediction import predict
 from .inputs import READ_FLAGS, Input, load_model
 from .output import check_outputs, write_csv
@@ -41,7 +43,7 @@ def run(args: Namespace) -> None:
 def ask(model: Model, kind: str | None = None, **options: Any) -> None:
     def answer(row: pd.DataFrame) -> pd.DataFrame:
         table = predictions(model, row, kind, **options)
-        target = model.schema and model.schema.target
+        target = model.targets if model.formula else model.schema and model.schema.target
         is_mean = isinstance(target, str) and kind != "linear"
         return table.rename(columns={"prediction": f"predicted {target}"}) if is_mean else table
 
@@ -80,8 +82,9 @@ def _known_terms(model: Model, kind: str | None, options: dict[str, Any]) -> tup
     roles = ["offset"]
     if kind == "intervals" and options.get("weights_are") != "count":
         roles.append("weights")
-    names = (options.get(role, getattr(model.schema, role, None)) for role in roles)
-    return tuple(name for name in names if name is not None)
+    return tuple(
+        columns_named(*(options.get(role, getattr(default_roles(model), role)) for role in roles))
+    )
 
 
 def _predicted_chunks(
@@ -92,7 +95,7 @@ def _predicted_chunks(
     if model.schema is None:  # Fitted on arrays, so it goes by position.
         features = [name for name in table.columns if name not in kept + terms]
     else:
-        features = [str(column.name) for column in model.schema.columns]
+        features = list(map(str, model.schema.names))
     used = list(dict.fromkeys(table.named(features + terms, "the model")))
 
     fills_gaps = model.schema is not None and model.schema.impute

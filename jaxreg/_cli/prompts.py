@@ -11,11 +11,12 @@ import pandas as pd
 
 from .._data.frames.tabulation import encode
 from .._data.options import DataOptions
-from .._data.schema import Column, Schema
+from .._data.schema import Schema
+from .._data.terms import Column
 from .._model.display import printable
 from .._model.model import Model
-from .._runtime.messages import listing
-from .messages import tell
+from .._runtime.messages import InputError, listing
+from .messages import tell, worded
 
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+(\.\d*)?")
 
@@ -33,12 +34,19 @@ def converse(
     schema = model.coding.named
     known = {column.name for column in schema.columns} | {None}
     extra = (Column(name, "number") for name in more if name not in known)
-    schema = replace(schema, columns=(*schema.columns, *extra))
+    # A column that a formula uses twice is asked for once, as a category.
+    asked = {c.name: c for c in schema.columns} | {c.name: c for c in schema.columns if c.levels}
+    schema = replace(schema, columns=(*asked.values(), *extra), formula=None)
     gaps = ", or nothing if it is unknown" if schema.impute else ""
     _say(f"Type each value{gaps}. Ctrl-D ends.\n")
     while row := _ask_row(schema, unseen):
         frame = pd.DataFrame(row, index=[0])
-        for name, values in answer(frame if model.schema else frame.astype(float)).items():
+        try:
+            answers = answer(frame if model.schema else frame.astype(float))
+        except InputError as error:  # As for the log of 0.
+            _say(f"{printable(worded(error))}\n")
+            continue
+        for name, values in answers.items():
             print(printable(f"{name}: {_shown(values.iloc[0])}"), flush=True)
 
 

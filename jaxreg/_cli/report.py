@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from .._core.status import Status
+from .._data.options import columns_named
 from .._model.display import aligned, printable, settings_in, spelt
 from .._model.model import Model, output_names, term_names, term_values
+from .._model.new_rows import default_roles
 from .._model.scoring import score
 from .._runtime.messages import listing
 from .inputs import Input
@@ -24,12 +26,12 @@ _LABELS = {
 def report_of(model: Model, X: Any, table: Input, search: Any) -> dict[str, Any]:
     schema, info, made = model.schema, model.info, model.provenance
     assert schema is not None
-    in_use = [column.name for column in schema.columns] + [schema.weights, schema.offset]
-    in_use += schema.target if isinstance(schema.target, tuple) else [schema.target]
+    in_use = schema.names + columns_named(*default_roles(model))
     quality = score(model, X, weights=schema.weights, missing="drop")._asdict()
     n_read = X.n_rows if table.is_streamed else len(X)
     report = {
-        "target": schema.target,
+        "target": model.targets if model.formula else schema.target,
+        "formula": model.formula,
         "index": [name for name in table.index if name not in in_use],
         "classes": model.classes,
         "intercept": model.intercept,
@@ -71,7 +73,9 @@ def _heading(model: Model, report: dict[str, Any], target_is_default: bool) -> l
         target += " (the first column; --target names another)"
     rows = f"{report['n_rows']:,} used, {report['rows_dropped']:,} dropped"
     penalty = "" if model.penalty is None else f" + {spelt(model.penalty)}"
-    lines = {"target": target}
+    lines = {"target": target} | (
+        {"formula": " ".join(model.formula.split())} if model.formula else {}
+    )
     if report["index"]:
         lines["index"] = f"{listing(report['index'])} (labels the rows, so it is not used)"
     lines["rows"] = rows + (", streamed" if report["streamed"] else "")

@@ -39,22 +39,24 @@ class Layout(NamedTuple):
         starts, coded = np.cumsum(sizes, dtype=np.int32) - sizes, counts > 0
         owners = np.full(n_features, coded.sum(), np.int32)
         owners[: sizes.sum()] = np.repeat(np.where(coded, coded.cumsum() - 1, coded.sum()), sizes)
-        firsts = counts - sizes
-        return cls(starts[~coded], owners, np.stack([starts - firsts, firsts, counts])[:, coded])
+        firsts, numbers = counts - sizes, np.flatnonzero(np.repeat(~coded, sizes)).astype(np.int32)
+        return cls(numbers, owners, np.stack([starts - firsts, firsts, counts])[:, coded])
 
     @property
-    def is_level(self) -> Any:
+    def is_coded(self) -> Any:
         return self.owners < self.levels.shape[1]
 
 
 @pytree
 class Coded(Design):
-    """An indicator column is `(code == level) * height - floor`, which scaling keeps."""
+    """A level's column is `(code == level) * value * height - floor`, which scaling keeps."""
 
     plain: Dense
     codes: jax.Array
     """`(n, categories)`. The code after a category's last stands for a level that is unseen."""
     layout: Layout
+    values: jax.Array | None = None
+    """Like the codes: what an interaction has in place of each 1."""
     height: jax.Array | None = None
     floor: jax.Array | None = None
 
@@ -76,21 +78,29 @@ class Coded(Design):
         return self._joined(of_numbers, jnp.full(shape, others, of_numbers.dtype))
 
     def rows(self, pick: Pick) -> Self:
-        return replace(self, plain=self.plain.rows(pick), codes=pick(self.codes))
+        plain, codes = self.plain.rows(pick), pick(self.codes)
+        return replace(
+            self,
+            plain=plain,
+            codes=codes,
+            values=None if self.values is None else pick(self.values),
+        )
 
     def scaled(self, shift: jax.Array, factor: jax.Array) -> Self:
-        (height, floor), is_level = self._affine, self.layout.is_level
+        (height, floor), is_coded = self._affine, self.layout.is_coded
         return replace(
             self,
             plain=self.plain.scaled(self.of_numbers(shift), self.of_numbers(factor)),
-            height=jnp.where(is_level, height * factor, 0),
-            floor=jnp.where(is_level, (floor + shift) * factor, 0),
+            height=jnp.where(is_coded, height * factor, 0),
+            floor=jnp.where(is_coded, (floor + shift) * factor, 0),
         )
 
     def dense(self) -> jax.Array:
         height, floor = self._affine
         places = jnp.take(self._places, self.layout.owners, axis=1, mode="clip")
         indicators = places == jnp.arange(self.n_features, dtype=places.dtype)
+        if self.values is not None:
+            indicators *= jnp.take(self.values, self.layout.owners, axis=1, mode="clip")
         return self._joined(self.numbers.T, (indicators * height - floor).T).T
 
     def times(self, coef: jax.Array) -> jax.Array:
@@ -99,7 +109,9 @@ class Coded(Design):
         floors = jax.ops.segment_sum(floor[:, None] * coef, self.layout.owners, count)
         table = jnp.vstack([height[:, None] * coef, jnp.zeros_like(floors[:1]), floors])
         return self._over_categories(
-            lambda total, places: total + table.at[places].get(mode="promise_in_bounds"),
+            lambda total, places, v: (
+                total + _times(v, table.at[places].get(mode="promise_in_bounds"))
+            ),
             self.plain.times(self.of_numbers(coef)) - floors.sum(axis=0),
         )
 
@@ -110,14 +122,36 @@ class Coded(Design):
 
     def column_totals(self, weights: jax.Array, of: Callable[[jax.Array], jax.Array]) -> jax.Array:
         (height, floor), counts = self._affine, self._by_level(weights)
-        levels = counts * of(height - floor) + (weights.sum() - counts) * of(-floor)
+        own = counts * of(height - floor)
+        if self.values is not None:
+            counts = replace(self, values=None)._by_level(weights)
+            own = self._over_categories(
+                lambda sums, at, v: sums.at[at].add(weights * of(self._cells(at, v)), mode="drop"),
+                0 * floor,
+            )
+        levels = own + (weights.sum() - counts) * of(-floor)
         return self._joined(self.plain.column_totals(weights, of), levels)
 
     def row_squares(self) -> jax.Array:
-        height, floor = self._affine  # An indicator's square is linear in the indicator.
-        squared = replace(self, height=(height - floor) ** 2 - floor**2, floor=-(floor**2))
-        is_level = jnp.asarray(self.layout.is_level, floor.dtype)
-        return self.plain.row_squares() + squared.times(is_level[:, None])[:, 0]
+        floor = self._affine[1]
+        return self._over_categories(
+            lambda total, at, v: (
+                total + self._cells(at, v) ** 2 - floor.at[at].get(mode="fill", fill_value=0) ** 2
+            ),
+            self.plain.row_squares() + (floor**2).sum(),
+        )
+
+    def column_maxima(self, counted: jax.Array, sign: int) -> jax.Array:
+        height, floor = self._affine
+        greatest = jnp.maximum(sign * (height - floor), -sign * floor)
+        if self.values is not None:
+            greatest = self._over_categories(
+                lambda top, at, v: top.at[at].max(
+                    jnp.where(counted, sign * self._cells(at, v), -jnp.inf), mode="drop"
+                ),
+                -sign * floor,
+            )
+        return self._joined(self.plain.column_maxima(counted, sign), greatest)
 
     def products(self, weights: jax.Array, Y: jax.Array) -> Products:
         (height, floor), q = self._affine, self.numbers.shape[1]
@@ -126,8 +160,13 @@ class Coded(Design):
         overall = jnp.concatenate([plain.cross[:, -1], plain.own[-1]])
         mixed = totals * height[:, None] - jnp.outer(floor, overall)
         counts, sums = totals[:, -1], mixed[:, -1]
+        squares = (
+            counts
+            if self.values is None
+            else replace(self, values=self.values**2)._by_level(weights)
+        )
         levels = (
-            (self._pairs(weights) + jnp.diag(counts)) * jnp.outer(height, height)
+            (self._pairs(weights) + jnp.diag(squares)) * jnp.outer(height, height)
             - jnp.outer(counts * height, floor)
             - jnp.outer(floor, sums)
         )
@@ -138,7 +177,7 @@ class Coded(Design):
     @property
     def _affine(self) -> tuple[jax.Array, jax.Array]:
         if self.height is None or self.floor is None:
-            ones = jnp.asarray(self.layout.is_level, self.numbers.dtype)
+            ones = jnp.asarray(self.layout.is_coded, self.numbers.dtype)
             return ones, 0 * ones
         return self.height, self.floor
 
@@ -152,13 +191,26 @@ class Coded(Design):
             self.codes < first, p, jnp.where(self.codes < count, start + self.codes, unseen)
         )
 
-    def _over_categories(self, add: Callable[[T, jax.Array], T], total: T) -> T:
-        return _folded(add, total, self._places.T)
+    def _over_categories(self, add: Callable[[T, jax.Array, Any], T], total: T) -> T:
+        """`add(total, places, values)` for each category."""
+        places, values = self._places.T, None if self.values is None else self.values.T
+        return _folded(
+            lambda total, i: add(total, places[i], None if values is None else values[i]),
+            total,
+            np.arange(len(places)),
+        )
+
+    def _cells(self, places: jax.Array, values: Any) -> jax.Array:
+        """What each row has in the column of its own level."""
+        height, floor = (part.at[places].get(mode="fill", fill_value=0) for part in self._affine)
+        return _times(values, height) - floor
 
     def _by_level(self, values: jax.Array) -> jax.Array:
-        """The sum of `values` over the rows of each level."""
+        """The sum of these over the rows of each level, each times its value."""
         zeros = jnp.zeros((self.n_features, *values.shape[1:]), values.dtype)
-        return self._over_categories(lambda sums, own: sums.at[own].add(values, mode="drop"), zeros)
+        return self._over_categories(
+            lambda sums, at, v: sums.at[at].add(_times(v, values), mode="drop"), zeros
+        )
 
     def _pairs(self, weights: jax.Array) -> jax.Array:
         """The weight of the rows that have each pair of levels from different columns."""
@@ -167,7 +219,12 @@ class Coded(Design):
 
         def add(table: jax.Array, pair: Any) -> jax.Array:
             cells = places[pair[0]] * size + places[pair[1]]
-            return table.at[cells].add(weights, mode="promise_in_bounds")
+            own = (
+                weights
+                if self.values is None
+                else weights * self.values[:, pair[0]] * self.values[:, pair[1]]
+            )
+            return table.at[cells].add(own, mode="promise_in_bounds")
 
         pairs = np.array(np.triu_indices(len(places), 1), np.int32).T
         table = _folded(add, jnp.zeros(size**2, weights.dtype), pairs).reshape(size, size)
@@ -176,6 +233,10 @@ class Coded(Design):
     def _joined(self, of_numbers: jax.Array, by_feature: jax.Array) -> jax.Array:
         places = by_feature.at[self.layout.numbers]
         return places.set(of_numbers, mode="promise_in_bounds", unique_indices=True)
+
+
+def _times(values: jax.Array | None, by_row: jax.Array) -> jax.Array:
+    return by_row if values is None else values.reshape(-1, *[1] * (by_row.ndim - 1)) * by_row
 
 
 def _folded(add: Callable[[T, Any], T], total: T, items: Any) -> T:

@@ -69,6 +69,9 @@ class Design(Matrix, Protocol):
     def row_squares(self) -> jax.Array:
         """Each row's squared length."""
 
+    def column_maxima(self, counted: jax.Array, sign: int) -> jax.Array:
+        """The greatest of each column's values times `sign`, in the rows that are `counted`."""
+
     def products(self, weights: jax.Array, Y: jax.Array) -> Products:
         """For weights of at least 0."""
 
@@ -115,6 +118,9 @@ class Dense(Design):
 
     def row_squares(self) -> jax.Array:
         return (self.values**2).sum(axis=1)
+
+    def column_maxima(self, counted: jax.Array, sign: int) -> jax.Array:
+        return jnp.where(counted[:, None], sign * self.values, -jnp.inf).max(axis=0)
 
     def products(self, weights: jax.Array, Y: jax.Array) -> Products:
         return Products(*weighted_products(self.values, weights, with_ones(Y)))

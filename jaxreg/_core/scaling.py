@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from .._runtime.programs import compiled
 from .._runtime.pytrees import pytree, static
 from .block import Block
-from .design import Design
+from .design import Dense, Design
 from .loss import Loss
 from .losses import SQUARED
 from .rows import MAX, Rows
@@ -89,14 +89,12 @@ def minmax_scaler(moments: Moments, extremes: Extremes) -> Scaler:
 def _extremes(block: Block[Design]) -> tuple[jax.Array, jax.Array]:
     y = block.y if block.offset is None else block.y - block.offset
 
-    def greatest(sign: int, of_indicator: float) -> jax.Array:
-        X, own = (
-            jnp.where(block.weights[:, None] > 0, sign * values, -jnp.inf).max(axis=0)
-            for values in (block.X.numbers, y)
+    def greatest(sign: int) -> jax.Array:
+        return jnp.concatenate(
+            [X.column_maxima(block.weights > 0, sign) for X in (block.X, Dense(y))]
         )
-        return jnp.concatenate([block.X.by_feature(X, of_indicator), own])
 
-    return greatest(1, 1), greatest(-1, 0)
+    return greatest(1), greatest(-1)
 
 
 def extremes_of(rows: Rows) -> Extremes:

@@ -9,8 +9,9 @@ import numpy as np
 from .._core.checks import unmasked
 from .._runtime.messages import InputError
 from .._runtime.pytrees import is_traced
-from .schema import Label, declared_order, plain
+from .schema import declared_order, plain
 from .table import Table
+from .terms import Label
 
 
 def as_array(values: Any, name: str, *, text: bool = False) -> Any:

@@ -3,15 +3,19 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
+
 from .._core.checks import unmasked
 from .._core.loss import Loss
 from .._runtime.messages import Absent, InputError
 from .._runtime.pytrees import is_traced
-from .arrays import shared_index, table_of
+from .arrays import by_row, shared_index, table_of
+from .formulas.formula import Formula
 from .labels import learn_classes, refuse_one_outcome, warn_of_twins, with_class_numbers
-from .options import NO_ROLES, DataOptions, Roles
-from .schema import Baselines, Label, Schema, Term, is_frame, numbered_schema
+from .options import NO_ROLES, DataOptions, Roles, looks_like_formula
+from .schema import Schema, is_frame, numbered_schema
 from .table import Table, in_target_order
+from .terms import Baselines, Label, Term
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,12 @@ class Coding:
     @property
     def terms(self) -> tuple[Term, ...]:
         """Those of the schema, if it has a category."""
-        return self.schema.terms if self.schema and self.schema.categories else ()
+        terms = self.schema.terms if self.schema else ()
+        return terms if any(term.n_levels for term in terms) else ()
+
+    @property
+    def formula(self) -> Formula | None:
+        return self.schema.formula if self.schema else None
 
     @property
     def text_columns(self) -> list[Label]:
@@ -97,7 +106,23 @@ def learn_table(
     if options.roles.y is None:
         raise Absent("`y` is missing; pass the target's values, or the name of its column in X.")
     schema = None
-    if (frame := training_frame(X, options)) is not None:
+    traced = {
+        name: a for name, a in options.roles._asdict().items() if isinstance(a, jax.core.Tracer)
+    }
+    if traced and is_frame(X) and options.missing == "raise":  # A frame reads only the others.
+        from .frames.tabulation import learn
+
+        schema, table = learn(
+            X, options.with_roles(options.roles._replace(**dict.fromkeys(traced))), baselines
+        )
+        table = replace(
+            table,
+            **{
+                name: by_row(a, name, table.n_rows, 1 if name == "weights" else 2)
+                for name, a in traced.items()
+            },
+        )
+    elif (frame := training_frame(X, options)) is not None:
         from .frames.tabulation import learn
 
         schema, table = learn(frame, options, baselines)
@@ -117,6 +142,8 @@ def training_frame(X: Any, options: DataOptions) -> Any:
     """X as a frame, or None for an array that can be used as it is."""
     if not is_frame(X) and (options.features is not None or options.categorical is not None):
         raise TypeError("`features` and `categorical` name columns, so X must be a DataFrame.")
+    if not is_frame(X) and looks_like_formula(options.roles.y):
+        raise TypeError("A formula names columns, so X must be a DataFrame.")
     if not is_frame(X) and options.missing == "raise":
         return None
     _require_concrete(X, *options.roles)
@@ -138,7 +165,11 @@ def _with_tags(table: Table, X: Any, options: DataOptions) -> Table:
 
 def _needs_names(schema: Schema) -> bool:
     """Whether even an array X must be matched as a frame."""
-    return schema.impute or any(column.kind != "number" for column in schema.columns)
+    return (
+        schema.impute
+        or schema.formula is not None
+        or any(column.kind != "number" for column in schema.columns)
+    )
 
 
 def _require_concrete(*data: Any) -> None:
@@ -163,10 +194,10 @@ def _named_columns(X: Any, schema: Schema | None, roles: Roles) -> Any:
 
     frame = pd.DataFrame(X if isinstance(X, list | tuple) else unmasked(X))
     schema = schema or numbered_schema(frame.shape[1])
-    _check_width(frame.shape[1], len(schema.columns))
+    _check_width(frame.shape[1], len(schema.names))
     if (index := shared_index(*roles)) is not None and len(index) == len(frame):
         frame.index = index
-    return frame.set_axis([column.name for column in schema.columns], axis=1)
+    return frame.set_axis(schema.names, axis=1)
 
 
 def _by_position(X: Any, n_features: int, roles: Roles) -> tuple[Any, Roles]:

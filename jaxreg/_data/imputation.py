@@ -53,4 +53,5 @@ def with_fills(schema: Schema, fills: Iterable[float]) -> Schema:
 
 
 def leaving_gaps(schema: Schema) -> Schema:
-    return with_fills(schema, [np.nan] * len(schema.columns))
+    """A schema that reads the same raw columns, and neither fills nor checks them."""
+    return with_fills(replace(schema, formula=None), [np.nan] * len(schema.columns))

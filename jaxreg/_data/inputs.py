@@ -1,5 +1,6 @@
 """The one way in: whatever users pass as X becomes a `Dataset`, to train on or to match a model."""
 
+import os
 from os import PathLike
 from typing import Any
 
@@ -41,5 +42,7 @@ def require_in_memory(X: object) -> None:
 
 
 def _refuse_path(X: object) -> None:
+    if isinstance(X, str) and "~" in X[1:] and not os.path.exists(X):
+        raise TypeError(f"The data comes first, and then the formula: fit(frame, {X!r}).")
     if isinstance(X, str | PathLike):
         raise TypeError("X is a path; pass jaxreg.read_frame(path) or jaxreg.stream(path).")

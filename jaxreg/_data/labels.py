@@ -10,8 +10,9 @@ import numpy as np
 from .._core.loss import Loss
 from .._runtime.messages import InputError, InputWarning, Message, column_named, warn
 from .._runtime.pytrees import is_traced
-from .schema import Label, Schema, plain
+from .schema import Schema, plain
 from .table import Table
+from .terms import Label
 
 
 def learn_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:

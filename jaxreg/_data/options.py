@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._runtime.messages import InputError
+from .formulas.expressions import Expression
 
 
 class Roles(NamedTuple):
@@ -63,9 +64,24 @@ def as_list(names: Any) -> list[Any]:
 
 def names_in(given: Any) -> list[Any] | None:
     """The columns that an argument names, or None if it holds values."""
+    if isinstance(given, Expression):
+        return given.columns
     if isinstance(given, list | tuple):
         return list(given) if all(isinstance(name, str | int) for name in given) else None
     return [] if given is None else [given] if np.isscalar(given) else None
+
+
+def role_of(expression: Expression) -> Any:
+    """As an argument for y or the offset."""
+    return (
+        expression.tree[1]
+        if expression.is_column and isinstance(expression.tree[1], str)
+        else expression
+    )
+
+
+def looks_like_formula(given: Any) -> bool:
+    return isinstance(given, str) and "~" in given
 
 
 def columns_named(*given: Any) -> list[Any]:

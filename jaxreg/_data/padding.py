@@ -14,7 +14,7 @@ import numpy as np
 from .._core.coded import Layout
 from .._core.scaling import Statistics
 from .._core.tuning import Padding
-from .schema import Term
+from .terms import Term
 
 SMALL_CELLS = 2**21
 """Up to this size after padding, a pass takes a hundredth of the time that compiling it would."""
@@ -48,7 +48,7 @@ class Columns:
         if terms:  # A level that is never used costs next to nothing.
             return cls(n_features, rounded_width(n_features), terms)
         is_cheap = n_rows * n_features <= SMALL_CELLS // 2
-        return cls(n_features, n_features + -n_features % 8 * is_cheap)
+        return cls(n_features, max(n_features + -n_features % 8 * is_cheap, 1))
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -66,9 +66,15 @@ class Columns:
     def is_real(self) -> np.ndarray:
         return np.arange(self.width) < self.n_features
 
-    @property
+    @cached_property
     def is_level(self) -> np.ndarray:
-        return np.zeros(self.width, bool) if self.layout is None else self.layout.is_level
+        """Which features are plain indicators."""
+        kinds: Any = (
+            np.repeat([t.is_category for t in self.terms], [len(t.features) for t in self.terms])
+            if self.terms
+            else []
+        )
+        return np.pad(np.array(kinds, bool), (0, self.width - len(kinds)))
 
     def padded(self, values: Any, axis: int = 0) -> Any:
         """From an entry for each feature along this axis, and perhaps further ones."""

@@ -1,5 +1,6 @@
 """Where a table is computed on, in what dtype and at what width, which its arrays decide."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeVar
@@ -18,10 +19,12 @@ from .._runtime.programs import compiling_in_haste
 from .._runtime.pytrees import is_traced
 from .centring import Origin
 from .coding import Coding
+from .formulas.expansion import expansion_of
+from .host.derived import DerivedRows
 from .host.fields import Field
 from .host.rows import HostRows
 from .host.windows import block_of
-from .padding import Columns
+from .padding import SMALL_CELLS, Columns
 from .table import Table, n_columns, on_host
 
 T = TypeVar("T")
@@ -40,6 +43,8 @@ class Placement:
     mesh: Any = None
     """X's mesh, if it has Explicit axes. New arrays must be made on it, or their types differ."""
     origin: Origin = Origin()  # noqa: RUF009 (It is immutable.)
+    expand: Callable[[Table], Table] | None = None
+    """Makes the terms of a formula."""
 
     @property
     def on_host(self) -> bool:
@@ -49,6 +54,7 @@ class Placement:
         """With an origin for this table, if narrowing it would cost digits."""
         if self.dtype.itemsize == 8:
             return self
+        X = X and self.expand is None
         return replace(self, origin=Origin.of(table, self.columns, self.dtype, X, y))
 
     def scope(self) -> ExitStack:
@@ -64,6 +70,13 @@ class Placement:
 
     def rows(self, table: Table) -> Rows:
         table = self.origin.taken_from(table, self.columns)
+        if (
+            self.expand is not None
+            and self.on_host
+            and table.n_rows * self.columns.width > SMALL_CELLS
+        ):
+            return DerivedRows(table, self.dtype, self.columns, self.expand)
+        table = table if self.expand is None else self.expand(table)
         if self.on_host:
             return HostRows(on_host(table), self.dtype, self.columns)
         with self.scope():
@@ -93,6 +106,8 @@ class Placement:
             arrays["y"] = array("y", [np.empty((table.n_rows, 0))], self.dtype)
         if layout is not None:
             arrays["codes"] = array("codes", table.codes, np.int32)
+        if table.values:
+            arrays["values"] = array("values", table.every_value, self.dtype)
         for name in ("y", "weights", "offset"):
             if (values := getattr(table, name)) is not None:
                 arrays[name] = array(name, [values], self.dtype)
@@ -122,21 +137,28 @@ def place(
             (table.start or 0) + table.n_rows, coding.n_features, coding.terms, padding
         )
 
-    X = table.numbers[0] if table.numbers else None
-    dtypes = [piece.dtype for piece in table.numbers if table.start is None] or [np.dtype(float)]
+    X, expand = table.numbers[0] if table.numbers else None, expansion_of(coding.schema)
+    dtypes = [
+        piece.dtype for piece in table.numbers if table.start is None and not coding.formula
+    ] or [np.dtype(float)]
     if not isinstance(X, jax.Array):
         dtypes += also
     split = row_split(X) if isinstance(X, jax.Array) else None
     mesh = split.mesh if split and split.mesh.explicit_axes else None
     if is_traced((X, table.y, table.weights, table.offset, others)):
         return Placement(
-            "traced", float_type(*dtypes, wide=x64_is_on()), columns("none"), mesh=mesh
+            "traced",
+            float_type(*dtypes, wide=x64_is_on()),
+            columns("none"),
+            mesh=mesh,
+            expand=expand,
         )
     if not isinstance(X, jax.Array):
         return Placement(
             "numpy",
             float_type(*dtypes, wide=has_float64() or table.start is not None),
             columns(padding),
+            expand=expand,
         )
     (device, *more), dtype = (
         X.devices(),

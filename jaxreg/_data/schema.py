@@ -5,73 +5,20 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from .._runtime.messages import InputError
+from .formulas.formula import Formula
+from .terms import Baselines, Column, Label, Term
 
-Label: TypeAlias = "str | int | float | bool | tuple[Label, ...] | None"
-Kind: TypeAlias = Literal["number", "date", "category"]
 Order: TypeAlias = tuple[Label, ...] | None
 """For a declared category, the order of its levels, or () to sort them. None for other columns."""
-
-Baselines: TypeAlias = Literal["all", "later", "none"]
-"""Which categories leave out their first level: all, all but the first category, or none."""
-
-MAX_WIDTH = 5_000
-"""The most design columns that the categories of a frame may expand to, all together."""
 
 
 class Clash(InputError):
     """Some rows of a column look like numbers, and others do not."""
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column in use. A date or a duration counts as its number of days (since 1970, UTC)."""
-
-    name: Label
-    kind: Kind
-    levels: tuple[Label, ...] = ()
-    """A category's levels in the order of their codes. A last `None` stands for missing text."""
-    fill: float | None = None
-    """The training mean that stands in for a missing number under `missing="impute"`."""
-    baseline: bool = False
-    """Whether the first level has no coefficient, as the others are measured against it."""
-    zone: str | None = None
-    """The time zone that the dates had in training, if any."""
-
-    @property
-    def width(self) -> int:
-        """Its number of coefficients."""
-        return len(self.levels) - self.baseline if self.kind == "category" else 1
-
-    @property
-    def level_names(self) -> list[str]:
-        """`column[level]` for every level."""
-        spellings = [str(level) for level in self.levels if level is not None]
-        if None in self.levels:
-            missing = "missing"
-            while missing in spellings:
-                missing = f"({missing})"
-            spellings.append(missing)
-        return [f"{self.name}[{spelling}]" for spelling in spellings]
-
-
-class Term(NamedTuple):
-    """A run of the design's columns that belong together."""
-
-    name: str
-    place: slice
-    features: tuple[str, ...]
-    n_levels: int = 0
-    """For a category, with any level that has no feature."""
-
-    @property
-    def has_baseline(self) -> bool:
-        return self.n_levels > len(self.features)
 
 
 @dataclass(frozen=True)
@@ -84,19 +31,17 @@ class Schema:
     """The column that was named as y, if any: a tuple for several targets. Likewise the rest."""
     offset: Label = None
     weights: Label = None
+    formula: Formula | None = None
+    """With one, a column that is used both as numbers and as a category is listed twice."""
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
-        ends = accumulate(column.width for column in self.columns)
-        return tuple(
-            Term(
-                str(c.name),
-                slice(end - c.width, end),
-                tuple(c.level_names[c.baseline :] or [str(c.name)] * c.width),
-                len(c.levels),
-            )
-            for c, end in zip(self.columns, ends, strict=True)
-        )
+        if self.formula is not None:
+            return self.formula.terms(self.columns)
+        terms: list[Term] = []
+        for column in self.columns:
+            terms.append(column.term(terms[-1].place.stop if terms else 0))
+        return tuple(terms)
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
@@ -110,12 +55,19 @@ class Schema:
 
     @property
     def categories(self) -> list[Term]:
-        return [term for term in self.terms if term.n_levels]
+        return [term for term in self.terms if term.is_category]
+
+    @property
+    def names(self) -> list[Label]:
+        """Of the columns, each once."""
+        return list(dict.fromkeys(column.name for column in self.columns))
 
     def in_order(self, labelled: Any, setting: str, default: float) -> list[Any]:
-        """One value for each coefficient, from those by the name of a column or a coefficient."""
+        """One value for each coefficient, from those by the name of a term or a coefficient."""
         places = {name: slice(i, i + 1) for i, name in enumerate(self.feature_names)}
-        columns = {term.name: term.place for term in self.terms}
+        columns: dict[str, slice] = {}
+        for term in self.terms:
+            columns[term.name] = slice(columns.get(term.name, term.place).start, term.place.stop)
         values = [default] * len(self.feature_names)
         given = {str(name): value for name, value in labelled.items()}
         if len(given) < len(labelled):
@@ -134,6 +86,11 @@ class Schema:
         return values
 
     def with_baselines(self, baselines: Baselines) -> Self:
+        if self.formula is not None:
+            formula = self.formula.coded(baselines)
+            return replace(
+                self, columns=tuple(map(formula.reference_first, self.columns)), formula=formula
+            )
         categories = [column for column in self.columns if column.kind == "category"]
         chosen = {"all": categories, "later": categories[1:], "none": []}[baselines]
         names = {column.name for column in chosen}

@@ -11,7 +11,8 @@ from .._core.loss import Loss
 from .._runtime.messages import InputError, Message
 from .._runtime.modes import on_cpu
 from .._runtime.pytrees import is_traced
-from .schema import Label, plain
+from .schema import plain
+from .terms import Label
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,16 @@ class Table:
     """A label of any type for each row, such as its cluster. Kernels do not see them."""
     sides: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Whole numbers that kernels find in `Block.sides`."""
+    values: tuple[np.ndarray | None, ...] = ()
+    """For each array of codes, what each row has in place of an indicator's 1, if any has."""
+    reduced_codes: tuple[np.ndarray, ...] = ()
+    """What a formula uses for `codes` where a first level is left out, if those differ."""
     start: int | None = None
     """For a chunk of a stream, how many rows came before it."""
+
+    @property
+    def every_value(self) -> list[np.ndarray]:
+        return [np.broadcast_to(1.0, self.n_rows) if own is None else own for own in self.values]
 
     @property
     def is_flat(self) -> bool:
@@ -94,6 +103,7 @@ def take(table: Table, rows: Any) -> Table:
     count = len(range(table.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
     numbers, codes = tuple(map(pick, table.numbers)), tuple(map(pick, table.codes))
     roles = {name: pick(getattr(table, name)) for name in ("y", "weights", "offset")}
+    roles |= {name: tuple(map(pick, getattr(table, name))) for name in ("values", "reduced_codes")}
     roles |= {
         name: {key: pick(values) for key, values in getattr(table, name).items()}
         for name in ("tags", "sides")
@@ -159,3 +169,12 @@ def stacked(tables: list[Table]) -> Table:
         start += table.n_rows
     codes = tuple(map(np.concatenate, zip(*(table.codes for table in tables), strict=True)))
     return Table(n_rows, (numbers,), codes, *map(joined, ("y", "weights", "offset")))
+
+
+def row_index(table: Table) -> Any:
+    """A pandas index of the labels that these rows had in the input, or else their positions."""
+    import pandas as pd
+
+    if table.labels is None:
+        return pd.RangeIndex(table.n_rows)
+    return table.labels if isinstance(table.labels, pd.Index) else pd.Index(table.labels)

@@ -1,9 +1,10 @@
 """Text for people: names that cannot act on a terminal, columns that line up."""
 
 import dataclasses
+import html
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,3 +68,50 @@ def spelt(setting: Any) -> str:
 def is_numeric(value: Any) -> bool:
     is_array = isinstance(value, int | float) or hasattr(value, "__array__")
     return is_array and not is_traced(value)
+
+
+class Grid(NamedTuple):
+    rows: Sequence[Sequence[object]]
+    headed: bool = True
+    labels: int = 1
+    """How many of its columns name the rows."""
+
+    def html(self) -> str:
+        def line(cells: Sequence[object], labels: int) -> str:
+            tags = ("th" if i < labels else "td" for i in range(len(cells)))
+            each = (f"<{t}>{_escaped(cell)}</{t}>" for t, cell in zip(tags, cells, strict=True))
+            return f"<tr>{''.join(each)}</tr>"
+
+        head = f"<thead>{line(self.rows[0], len(self.rows[0]))}</thead>" if self.headed else ""
+        body = "".join(line(row, self.labels) for row in self.rows[self.headed :])
+        return f"<table>{head}<tbody>{body}</tbody></table>"
+
+
+class Page(NamedTuple):
+    """A result as it is shown, at a terminal or in a notebook. Every name in it stays text."""
+
+    title: str
+    grids: Sequence[Grid] = ()
+    notes: Sequence[str] = ()
+    formula: str | None = None
+
+    def text(self) -> str:
+        """Briefly."""
+        lines = [" ".join(self.formula.split())] if self.formula else []
+        lines += [line for grid in self.grids for line in aligned(grid.rows, grid.labels)]
+        return "\n".join(
+            [printable(self.title), *(f"  {printable(line)}" for line in [*lines, *self.notes])]
+        )
+
+    def html(self) -> str:
+        parts = [f"<p><b>{_escaped(self.title)}</b></p>"]
+        if self.formula:
+            parts.append(f"<p><code>{_escaped(' '.join(self.formula.split()))}</code></p>")
+        parts += [grid.html() for grid in self.grids]
+        parts += [f"<p>{_escaped(note)}</p>" for note in self.notes]
+        # The classes stop a notebook from reading dollar signs in names as formulas.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _escaped(value: object) -> str:
+    return html.escape(printable(value))

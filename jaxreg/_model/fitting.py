@@ -10,6 +10,7 @@ from .._core.penalties import Penalty
 from .._data.coding import Purpose
 from .._data.dataset import Dataset
 from .._data.faults import find_fault
+from .._data.formulas.parsing import has_dot
 from .._data.inputs import is_streamed, matching_data, training_data
 from .._data.options import DataOptions, Roles
 from .._data.schema import is_frame
@@ -62,7 +63,8 @@ def fit(
 
     Args:
         X: The features, as an `(n, p)` array, a frame or a `stream`. Or, with no y, `moments`.
-        y: The target, `(n,)` or `(n, k)`, or the name of its column in X.
+        y: The target, `(n,)` or `(n, k)`, the name of its column in X, or a formula such as
+            "log(price) ~ log(area) * kind".
         loss: `Squared()` by default, another, or a function `f(linear_prediction, y)` of each row.
         penalty: `Ridge`, `Lasso` or `ElasticNet`, on the coefficients of the scaled features.
         solver: By default, the best one for the loss, penalty and shape.
@@ -71,7 +73,8 @@ def fit(
         intercept: Whether to fit one, as by default. Without it, scaling never shifts.
         weights: One for each row, or a column name. Weight 0 is the same as deleting the row.
         offset: A known term of the linear prediction, or a column name.
-        features: The columns of a frame to use. By default, all that have no other role.
+        features: The columns of a frame to use, or those that a formula's `.` stands for. By
+            default, all that have no other role.
         categorical: Columns to treat as categories although they hold numbers.
         missing: "raise" by default, "drop" the row, or "impute" the mean or a level of its own.
         validation: `(X, y)`, or `(X, y, offset)`, to watch during gradient descent.
@@ -141,16 +144,26 @@ def _inherited(
     )
     if schema is None:
         return options.with_roles(roles), purpose
-    if purpose.baselines == "later" and all(term.has_baseline for term in schema.categories):
+    if (
+        purpose.baselines == "later"
+        and not schema.formula
+        and all(term.has_baseline for term in schema.categories)
+    ):
         purpose = purpose._replace(baselines="all")
-    if not is_frame(X) and not (is_streamed(X) and schema.target is not None):
+    if not is_frame(X) and not (is_streamed(X) and default_roles(resume).y is not None):
         return options.with_roles(roles), purpose
-    features, categorical = (
-        [c.name for c in schema.columns],
-        [c.name for c in schema.columns if c.levels],
-    )
+    numeric, defaults = {c.name for c in schema.columns if not c.levels}, default_roles(resume)
+    features: Any = schema.names
+    categorical = [name for name in features if name not in numeric]
+    if (formula := schema.formula) is not None:
+        features, defaults = (
+            features if has_dot(formula.text) else None,
+            defaults._replace(y=formula.text),
+        )
+        if formula.offset is not None:  # The formula brings it.
+            roles, defaults = options.roles, defaults._replace(offset=None)
     return DataOptions(
-        roles.otherwise(default_roles(resume)),
+        roles.otherwise(defaults),
         features if options.features is None else options.features,
         categorical if options.categorical is None else options.categorical,
         options.missing,

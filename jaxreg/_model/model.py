@@ -12,12 +12,13 @@ from .._core.loss import Loss
 from .._core.penalties import Penalty
 from .._core.status import Status
 from .._data.coding import Coding
-from .._data.schema import Label, Schema
+from .._data.schema import Schema
+from .._data.terms import Label
 from .._runtime.pytrees import is_traced, pytree, static
 from .._solvers.solver import Solver
 from .._solvers.training import Fitted
 from .._version import __version__
-from .display import aligned, is_numeric, spelt
+from .display import Grid, Page, is_numeric, spelt
 
 _TERMS_SHOWN = 12
 _OUTPUTS_SHOWN = 6
@@ -74,6 +75,32 @@ class Model(Fitted):
         return tuple(f"x{column}" for column in range(self.center.shape[-1]))
 
     @property
+    def params(self) -> Any:
+        """The intercept and then the coefficients, by name: a Series, or a DataFrame with a column
+        for each target or class."""
+        import pandas as pd
+
+        if np.ndim(self.center) != 1:
+            raise ValueError("This model holds many fits; pick one, as in models[0].")
+        table = pd.DataFrame(
+            term_values(self), term_names(self), pd.Index(output_names(self), tupleize_cols=False)
+        )
+        return table.iloc[:, 0] if self.coef.ndim == 1 else table
+
+    @property
+    def formula(self) -> str | None:
+        return None if self.coding.formula is None else self.coding.formula.text
+
+    @property
+    def transform(self) -> str | None:
+        """The function of a formula's target that predictions undo, if any."""
+        return (
+            None
+            if self.coding.formula is None or self.loss.classifies
+            else self.coding.formula.transform
+        )
+
+    @property
     def coding(self) -> Coding:
         """How new rows become the numbers that the model takes."""
         return Coding(self.schema, self.center.shape[-1], self.classes, self.targets)
@@ -95,7 +122,10 @@ class Model(Fitted):
         return True
 
     def __repr__(self) -> str:
-        return _described(self)
+        return _described(self).text()
+
+    def _repr_html_(self) -> str:
+        return _described(self).html()
 
 
 def term_names(model: Model) -> list[str]:
@@ -123,7 +153,7 @@ def output_names(model: Model) -> list[Any]:
     return list(target) if isinstance(target, tuple) else [f"y{i}" for i in range(count)]
 
 
-def _described(model: Model) -> str:
+def _described(model: Model) -> Page:
     """What was fitted, how it went and the first coefficients. Traced and batched models, and
     those whose leaves `jax.tree.map` has replaced, show only what can be known of them."""
     head = f"Model: {spelt(model.loss)}"
@@ -132,24 +162,33 @@ def _described(model: Model) -> str:
     info = model.info
     numbers = (model.coef, model.intercept, model.center, info.n_rows, info.status)
     if is_traced(numbers):
-        return f"{head}, traced, with coef of shape {np.shape(model.coef)}"
+        return Page(f"{head}, traced, with coef of shape {np.shape(model.coef)}")
     if not all(map(is_numeric, numbers)) or not np.ndim(model.coef) or not np.ndim(model.center):
-        return head
+        return Page(head)
     if model.center.ndim > 1:
         flagged = np.count_nonzero(np.asarray(info.status))
         fits = " × ".join(map(str, model.center.shape[:-1]))
-        return f"{head}, {fits} fits ({flagged} not OK), with coef of shape {model.coef.shape}"
+        return Page(
+            f"{head}, {fits} fits ({flagged} not OK), with coef of shape {model.coef.shape}"
+        )
     head += f", {int(info.n_rows):,} rows, status {Status(int(info.status)).name}"
-    return "\n".join([head, *_coefficient_lines(model)])
+    return _with_coefficients(model, head)
 
 
-def _coefficient_lines(model: Model) -> list[str]:
-    names, outputs = term_names(model), output_names(model)
-    values = term_values(model)
-    rows = [["", *outputs[:_OUTPUTS_SHOWN]]] if model.coef.ndim == 2 else []
-    for name, row in zip(names[:_TERMS_SHOWN], values, strict=False):
-        rows.append([name, *(f"{value:.6g}" for value in row[:_OUTPUTS_SHOWN])])
-    lines = aligned(rows)
-    for hidden, what in (names[_TERMS_SHOWN:], "features"), (outputs[_OUTPUTS_SHOWN:], "columns"):
-        lines += [f"and {len(hidden):,} more {what} in .coef"] if hidden else []
-    return [f"  {line}" for line in lines]
+def _with_coefficients(model: Model, head: str) -> Page:
+    """After an L1 penalty, those that are not 0 come first."""
+    names, outputs, values = term_names(model), output_names(model), term_values(model)
+    is_zero: Any = ~values.any(axis=1) & (model.penalty is not None and model.penalty.has_l1)
+    order = np.argsort(is_zero, kind="stable")
+    rows: list[list[Any]] = [["", *outputs[:_OUTPUTS_SHOWN]]] if model.coef.ndim == 2 else []
+    rows += [
+        [names[i], *(f"{value + 0:.6g}" for value in values[i, :_OUTPUTS_SHOWN])]
+        for i in order[:_TERMS_SHOWN]
+    ]
+    notes, hidden = [], order[_TERMS_SHOWN:]
+    if len(hidden):
+        zeros = f", of which {is_zero[hidden].sum():,} are 0" if is_zero[hidden].any() else ""
+        notes.append(f"and {len(hidden):,} more features in .params{zeros}")
+    if outputs[_OUTPUTS_SHOWN:]:
+        notes.append(f"and {len(outputs[_OUTPUTS_SHOWN:]):,} more columns in .params")
+    return Page(head, [Grid(rows, headed=model.coef.ndim == 2)], notes, model.formula)

@@ -16,11 +16,11 @@ from .._core.step import linear_prediction
 from .._data.dataset import Dataset
 from .._data.faults import find_fault
 from .._data.inputs import is_streamed, matching_data
-from .._data.options import DataOptions, Roles
+from .._data.options import DataOptions, Roles, role_of
 from .._data.placement import Placement, place
 from .._data.schema import is_frame
 from .._runtime.messages import InputError
-from .._runtime.pytrees import is_traced, pytree
+from .._runtime.pytrees import is_traced, pytree, static
 from .model import Model
 
 
@@ -32,10 +32,12 @@ class Predictor:
     theta: jax.Array
     """For the features less `center`."""
     loss: Loss
+    transform: str | None = static(default=None)
+    """That of a formula's target."""
 
     @classmethod
-    def of(cls, center: Any, coef: Any, at_center: Any, loss: Loss, placement: Placement) -> Self:
-        """From a model's numbers, which may be those of many, stacked."""
+    def of(cls, center: Any, coef: Any, at_center: Any, model: Model, placement: Placement) -> Self:
+        """From numbers like the model's, which may be those of many, stacked."""
         xp: Any = np if placement.on_host else jnp
         columns, origin = placement.columns, placement.origin.X
         last = xp.asarray(at_center).reshape(*np.shape(center)[:-1], 1, -1)
@@ -43,7 +45,15 @@ class Predictor:
             [xp.asarray(coef).reshape(*np.shape(center), last.shape[-1]), last], axis=-2
         )
         center = columns.padded((jnp if is_traced(center) else np).asarray(center), -1)
-        return cls(center if origin is None else center - origin, columns.padded(theta, -2), loss)
+        return cls(
+            center if origin is None else center - origin,
+            columns.padded(theta, -2),
+            model.loss,
+            model.transform,
+        )
+
+    def in_own_units(self, values: jax.Array) -> jax.Array:
+        return undone(self.transform, values, jnp)
 
     def batch(self, block: Block[Design]) -> Batch:
         X = WithIntercept(centred(block.X, self.center.astype(block.y.dtype)), True)
@@ -67,9 +77,9 @@ class NewRows:
         table, coef = data.outline, model.coef
         table.check_outputs(model.loss, coef.shape[1] if coef.ndim == 2 else 1)
         placement = place(table, data.coding, coef, also=(coef.dtype,)).centred(table, may_move)
-        loss = model.loss if table.y is None else model.loss.refreshed()
+        model = model if table.y is None else replace(model, loss=model.loss.refreshed())
         with placement.scope():
-            predictor = Predictor.of(model.center, coef, model.at_center, loss, placement)
+            predictor = Predictor.of(model.center, coef, model.at_center, model, placement)
         return cls(data, placement, data.rows(placement), predictor)
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
@@ -83,6 +93,17 @@ class NewRows:
             table, self.data.coding.schema, None if table.y is None else self.predictor.loss
         ):
             raise fault
+
+
+def undone(transform: str | None, values: Any, xp: Any) -> Any:
+    """By the plain inverse. No root is negative, so such a prediction counts as 0."""
+    if transform == "sqrt":
+        return xp.maximum(values, 0) ** 2
+    if transform in ("log2", "log10"):
+        return float(transform[3:]) ** values
+    return (
+        values if transform is None else xp.exp(values) if transform == "log" else xp.expm1(values)
+    )
 
 
 def data_for(
@@ -100,8 +121,18 @@ def default_roles(model: Model) -> Roles:
     """The columns that were y, the weights and the offset in training."""
     if (schema := model.schema) is None:
         return Roles()
-    several = model.coef.ndim == 2 and isinstance(schema.target, tuple)
-    return Roles(list(schema.target) if several else schema.target, schema.weights, schema.offset)  # type: ignore[arg-type]
+    target: Any = (
+        list(schema.target)
+        if model.coef.ndim == 2 and isinstance(schema.target, tuple)
+        else schema.target
+    )
+    offset = schema.offset
+    if (formula := schema.formula) is not None:
+        target, offset = (
+            role_of(formula.target),
+            offset if formula.offset is None else role_of(formula.offset),
+        )
+    return Roles(target, schema.weights, offset)
 
 
 def offset_for(model: Model, X: Any, offset: Any) -> Any:

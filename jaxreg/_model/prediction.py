@@ -43,7 +43,8 @@ def predict(
             that is the default. After any other offset it must be given; 0 leaves it out.
         unseen: For a level that training did not see, "raise", or use the "average" level.
         output: "mean" is the expected y, so probabilities for a classifier: of `classes[1]` for
-            `Logistic`. "linear" comes before the link, and "label" is the likeliest class.
+            `Logistic`. "linear" comes before the link and on the scale that a formula's
+            target was fitted on, and "label" is the likeliest class.
     """
     require_one_model(model)
     check_output(output, model.loss)
@@ -87,7 +88,7 @@ def _mean(block: Block, predictor: Predictor) -> jax.Array:
     mean = cast(predictor.loss, own.dtype).mean(own if block.offset is None else own + block.offset)
     # A link may map infinity to a finite mean. That is right for the log of an exposure of 0, but
     # would hide a bad feature.
-    return jnp.where(jnp.isfinite(own), mean, jnp.nan)
+    return jnp.where(jnp.isfinite(own), predictor.in_own_units(mean), jnp.nan)
 
 
 def _label(block: Block, predictor: Predictor) -> jax.Array:
@@ -121,4 +122,4 @@ def is_one_row(model: Model, X: Any) -> bool:
         flat = bool(X) and np.ndim(X[0]) == 0
     else:
         flat = getattr(X, "ndim", None) == 1
-    return flat and (len(model.schema.columns) if model.schema else model.center.shape[-1]) > 1
+    return flat and (len(model.schema.names) if model.schema else model.center.shape[-1]) > 1

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._core.block import Block
 from .._core.design import Dense
@@ -18,6 +19,7 @@ from .._data.table import Table
 from .._runtime.modes import in_usual_modes
 from .._runtime.programs import compiled_for
 from .._runtime.pytrees import cast, is_traced, pytree
+from .display import Grid, Page, is_numeric
 from .model import Model
 from .new_rows import NewRows, Predictor, data_for
 
@@ -39,6 +41,20 @@ class Score(NamedTuple):
     """The mean deviance, for least squares and the likelihood losses."""
     accuracy: jax.Array | None
     """The share of labels that are right, for a classifier."""
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={value}" for name, value in self._rows())
+        return f"Score({', '.join(shown)})"
+
+    def _repr_html_(self) -> str:
+        return Page("Score", [Grid(self._rows(), headed=False)]).html()
+
+    def _rows(self) -> list[list[str]]:
+        given = ((name, value) for name, value in self._asdict().items() if value is not None)
+        return [
+            [name, f"{float(v):.6g}" if is_numeric(v) and not np.ndim(v) else repr(v)]
+            for name, v in given
+        ]
 
 
 @in_usual_modes
@@ -91,7 +107,8 @@ class Errors:
             right = loss.label(linear)
             means.append((right == y) if loss.coupled else jnp.where(right == 1, y, 1 - y))
             y = loss.observed(linear, y)
-        residual = y - loss.mean(linear)
+        y, mean = map(self.predictor.in_own_units, (y, loss.mean(linear)))
+        residual = y - mean
         means = [
             part.mean(axis=1, keepdims=True) for part in cast([abs(residual), *means], y.dtype)
         ]

@@ -9,6 +9,7 @@ import numpy as np
 from .._core.block import Block
 from .._core.loss import Loss
 from .._data.dataset import Dataset
+from .._data.formulas.expansion import expanded
 from .._data.host.rows import HostRows
 from .._data.schema import Schema
 from .._data.table import Table, on_host
@@ -28,13 +29,19 @@ def separating_features(model: Model, data: Dataset) -> list[str]:
     blocked = data.total(lambda table: _blocked(model, schema, on_host(table)), combine) or []
     free = np.ones(p, bool) if model.penalty is None else model.penalty.strengths(p) == 0
     found: list[str] = []
-    for column, term, facts in zip(schema.columns, schema.terms, blocked, strict=True):
-        if not free[term.place].all():
+    for term, facts in zip(schema.terms, blocked, strict=True):
+        if term.has_values or not free[term.place].all():
             continue
         if term.n_levels:
-            found += np.array(column.level_names)[~facts[:-1].all(axis=0) & facts[-1]].tolist()
-        elif _has_threshold(*facts):
-            found.append(term.name)
+            found += [
+                name
+                for name, own in zip(term.levels, facts.T, strict=True)
+                if name and own[-1] and not own[:-1].all()
+            ]
+        else:
+            found += [
+                name for name, own in zip(term.features, facts, strict=True) if _has_threshold(*own)
+            ]
     return found
 
 
@@ -47,6 +54,7 @@ def _blocked(model: Model, schema: Schema, table: Table) -> list[np.ndarray]:
             np.float64,
         )
         blocking = rows.map(_blocking, model.loss.refreshed(), np.eye(model.at_center.size)).T
+    table = table if schema.formula is None else expanded(schema, table)
     codes, numbers = iter(table.codes), (x for piece in table.numbers for x in piece.T)
 
     def of_levels(own: np.ndarray, count: int) -> Any:
@@ -57,11 +65,11 @@ def _blocked(model: Model, schema: Schema, table: Table) -> list[np.ndarray]:
 
     return [
         np.array(
-            of_levels(next(codes), t.n_levels)
-            if t.n_levels
-            else of_numbers(next(numbers).astype(float))
+            of_levels(next(codes), term.n_levels)
+            if term.n_levels
+            else [of_numbers(next(numbers).astype(float)) for _ in term.features]
         )
-        for t in schema.terms
+        for term in schema.terms
     ]
 
 

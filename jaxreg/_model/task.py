@@ -77,7 +77,13 @@ class Request:
             penalty.in_range()
         loss.in_range()
         table.check_outputs(loss, loss.n_outputs(n_columns(table.y)))
-        request = replace(self, loss=loss, penalty=penalty)
+        formula = data.coding.formula
+        request = replace(
+            self,
+            loss=loss,
+            penalty=penalty,
+            intercept=self.intercept and (formula is None or formula.intercept),
+        )
         solver = self.solver or best_solver(
             request.spec(Columns(0, 0)), table.n_rows, data.coding.n_features
         )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._core.penalties import Penalty
-from .._data.schema import Term
+from .._data.terms import Term
 from .._solvers.training import Fitted
 
 
@@ -29,7 +29,7 @@ def with_ties_settled(fitted: Fitted, penalty: Penalty, terms: Sequence[Term]) -
     free: Any = reduce(np.logical_and, bounds, (l1 > 0) & (center > 0))
     for term in terms:
         levels, own = coef[..., term.place, :], l1[term.place]
-        if term.n_levels and (own == own[0]).all():
+        if term.is_category and len(own) and (own == own[0]).all():
             tied = free[..., term.place].all(axis=-1)[..., None] & (
                 2 * (levels < 0).sum(axis=-2) == term.n_levels
             )

@@ -6,7 +6,7 @@ Each function draws on `ax`, or else on a new figure, and returns the axes.
 from ._coefficients import coefficients, path
 from ._curves import loss_curves
 from ._losses import cross_validation
-from ._rows import influence, predictions, residuals
+from ._rows import influence, predictions, qq, residuals
 from ._trails import descent_path
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "loss_curves",
     "path",
     "predictions",
+    "qq",
     "residuals",
 ]

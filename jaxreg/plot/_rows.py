@@ -1,19 +1,14 @@
 """How a model does on each row."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from .._core.block import Block
 from .._core.loss import Loss
-from .._data.inputs import require_in_memory
-from .._data.options import DataOptions, Roles
+from .._data.options import Roles
 from .._model.model import Model, output_names
-from .._model.new_rows import NewRows, Predictor, data_for
+from .._model.row_figures import RowFigures, row_figures
 from .._runtime.modes import in_usual_modes
-from .._runtime.pytrees import cast
 from ._canvas import GUIDE, add_legend, as_written, axes_for, short
 
 if TYPE_CHECKING:
@@ -32,8 +27,7 @@ def predictions(
     For a classifier, each point is a tenth of the rows: their mean probability of a class against
     their share of it.
     """
-    rows = _rows_of(model, X, y, offset)
-    what = rows.what
+    rows, what = _rows_of(model, X, Roles(y, None, offset)), _target(model)
     labels = ("predicted probability", "observed share") if model.loss.classifies else None
     ax = axes_for(
         ax, "Predicted against actual", *labels or (f"predicted {what}", f"actual {what}")
@@ -52,11 +46,17 @@ def residuals(
     Counts and amounts get deviance residuals, whose spread should not grow with the prediction,
     and classifiers the mean residual in each tenth of the rows.
     """
-    rows = _rows_of(model, X, y, offset)
-    kind = "deviance residual" if _has_deviance(model.loss) else "residual"
+    rows = _rows_of(model, X, Roles(y, None, offset))
+    kind, heights = (
+        ("deviance residual", rows.deviance)
+        if _has_deviance(model.loss)
+        else ("residual", rows.response)
+    )
+    if model.transform is not None:
+        kind, heights = f"residual of the {model.transform}", rows.working
     labels = ("predicted probability", "mean residual") if model.loss.classifies else None
-    ax = axes_for(ax, "Residuals", *labels or (f"predicted {rows.what}", kind))
-    _draw(ax, model, rows, rows.residual)
+    ax = axes_for(ax, "Residuals", *labels or (f"predicted {_target(model)}", kind))
+    _draw(ax, model, rows, heights)
     ax.axhline(0, **GUIDE)
     return ax
 
@@ -88,48 +88,59 @@ def influence(table: "pd.DataFrame", *, most: int = 3, ax: "Axes | None" = None)
     return ax
 
 
-class _Points(NamedTuple):
-    """Each array has a column for each target or class."""
-
-    predicted: np.ndarray
-    actual: np.ndarray
-    residual: np.ndarray
-    what: str
-
-
 @in_usual_modes
-def _rows_of(model: Model, X: Any, y: Any, offset: Any) -> _Points:
-    require_in_memory(X)
-    options = DataOptions(Roles(y, None, offset), missing="drop" if model.schema else "raise")
-    new = NewRows.of(model, data_for(model, X, options))
-    if not new.rows.n_rows:
+def qq(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Sorted deviance residuals against normal quantiles, with the line through their quartiles.
+
+    For least squares those are the plain residuals, on the scale that was fitted.
+    """
+    from scipy.special import ndtri
+
+    rows = _rows_of(model, X, Roles(y, weights, offset))
+    ax = axes_for(
+        ax,
+        "Normal Q-Q",
+        "normal quantile",
+        "deviance residual" if _has_deviance(model.loss) or model.loss.classifies else "residual",
+    )
+    normal = ndtri((np.arange(len(rows.deviance)) + 0.5) / len(rows.deviance))
+    shown, marks = _thinned(np.abs(normal)), []
+    for own in np.sort(rows.deviance[:, :1] if model.loss.coupled else rows.deviance, axis=0).T:
+        marks.append(ax.scatter(normal[shown], own[shown], 14, **_point_style(len(shown))))
+        low, high = np.quantile(own, [0.25, 0.75])
+        ax.axline((0, (low + high) / 2), slope=(high - low) / (2 * ndtri(0.75)), **GUIDE)
+    if len(marks) > 1:
+        add_legend(ax, marks, output_names(model))
+    return ax
+
+
+def _rows_of(model: Model, X: Any, roles: Roles) -> RowFigures:
+    rows = RowFigures(*map(np.asarray, row_figures(model, X, roles)[1]))
+    if not len(rows.actual):
         raise ValueError("X has no complete rows to draw.")
-    with new.placement.scope():
-        figures = np.asarray(new.map(_figures), float)
-    if not np.isfinite(figures).all():
-        new.raise_fault()
+    return rows
+
+
+def _target(model: Model) -> str:
     names = output_names(model)
-    predicted, actual, residual = np.split(figures, 3, axis=1)
-    return _Points(predicted, actual, residual, short(names[0]) if len(names) == 1 else "value")
+    return short(names[0]) if len(names) == 1 else "value"
 
 
 def _has_deviance(loss: Loss) -> bool:
     return loss.is_likelihood and not loss.classifies and not loss.quadratic
 
 
-def _figures(block: Block, predictor: Predictor) -> jax.Array:
-    linear, y = predictor.linear(block), block.y
-    loss = cast(predictor.loss, linear.dtype)
-    predicted, y = loss.mean(linear), loss.observed(linear, y)
-    residual = y - predicted
-    if _has_deviance(loss):
-        residual = jnp.sign(residual) * jnp.sqrt(2 * jnp.maximum(loss(linear, y), 0))
-    return jnp.hstack([predicted, y, residual])
-
-
-def _draw(ax: "Axes", model: Model, rows: _Points, heights: np.ndarray) -> None:
+def _draw(ax: "Axes", model: Model, rows: RowFigures, heights: np.ndarray) -> None:
     marks: list[Any] = []
-    for x, y, residual in zip(rows.predicted.T, heights.T, rows.residual.T, strict=True):
+    for x, y, residual in zip(rows.predicted.T, heights.T, rows.deviance.T, strict=True):
         if model.loss.classifies:
             bins = np.array_split(np.argsort(x), min(_BINS, len(x)))
             marks += ax.plot(*np.transpose([(x[own].mean(), y[own].mean()) for own in bins]), "o-")

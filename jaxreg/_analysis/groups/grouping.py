@@ -18,14 +18,17 @@ from ..._core.penalties import Penalty
 from ..._core.status import FAILED, Status
 from ..._data.dataset import InMemory
 from ..._data.faults import find_fault
+from ..._data.formulas.checking import checked
+from ..._data.formulas.parsing import has_dot
 from ..._data.frames.frame import Frame, as_pandas
 from ..._data.imputation import leaving_gaps
 from ..._data.inputs import training_data
 from ..._data.labels import warn_of_twin_labels
-from ..._data.options import DataOptions, Roles
+from ..._data.options import DataOptions, Roles, looks_like_formula
 from ..._data.placement import place
 from ..._data.schema import is_frame, plain
 from ..._data.table import take
+from ..._model.display import Grid, Page
 from ..._model.model import Model
 from ..._model.new_rows import Predictor, offset_for
 from ..._model.prediction import KERNELS, check_output, labels_of, predict
@@ -38,6 +41,8 @@ from ..statuses import report_all
 from ..subsets import gapped_numbers, indexed, require_eager
 from .batched import Fits, fit_each
 from .levels import GroupLevels
+
+_SHOWN = 10
 
 
 class Groups(Mapping[Any, Model]):
@@ -76,7 +81,35 @@ class Groups(Mapping[Any, Model]):
         return self._levels.narrowed(indexed(self._batches[batch].models, place), number)
 
     def __repr__(self) -> str:
-        return f"{len(self):,} groups by {list(self._labels.names)}\n{self.table}"
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()
+
+    def _page(self) -> Page:
+        table, flagged = (
+            self.table.iloc[:_SHOWN, :_SHOWN].drop(columns="loss"),
+            np.count_nonzero(self._status),
+        )
+        rows: list[list[Any]] = [["", *table.columns]]
+        for label, status, count, *values in table.itertuples():
+            rows.append(
+                [plain(label), Status(status).name, count, *(f"{value:.6g}" for value in values)]
+            )
+        hidden = [
+            f"{count - _SHOWN:,} more {what}"
+            for count, what in zip(self.table.shape, ("groups", "columns"), strict=True)
+            if count > _SHOWN
+        ]
+        title = f"{len(self):,} groups by {list(self._labels.names)}" + (
+            f", {flagged:,} not OK" if flagged else ""
+        )
+        return Page(
+            title,
+            [Grid(rows)],
+            [f"and {' and '.join(hidden)} in .table"] * bool(hidden),
+            self._batches[0].models.formula,
+        )
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -118,18 +151,19 @@ class Groups(Mapping[Any, Model]):
         check_output(output, model.loss)
         groups = self._route(X)
         offset = offset_for(model, X, offset)
-        reading = leaving_gaps(schema) if schema.impute else schema
-        coding = replace(model.coding, schema=reading)
-        table = coding.table(X, DataOptions(Roles(offset=offset), unseen=unseen))
-        table = self._levels.translate(table, groups, unseen)
+        reading = leaving_gaps(schema) if schema.impute else replace(schema, formula=None)
+        table = replace(model.coding, schema=reading).table(
+            X, DataOptions(Roles(offset=offset), unseen=unseen)
+        )
+        checked(schema, table := self._levels.translate(table, groups, unseen))
         failed = self._status[groups] & FAILED != 0
         if output == "label" and failed.any():
             label = plain(self._labels[groups[failed.argmax()]])
             raise ValueError(f"The fit of group {label!r} failed, so its rows have no label.")
-        placement = place(table, coding, also=(model.coef.dtype,), padding="fine")
+        placement = place(table, model.coding, also=(model.coef.dtype,), padding="fine")
         with placement.scope():
             rows = placement.rows(replace(table, sides={"group": groups}))
-            predictors = Predictor.of(*self._numbers, model.loss, placement)
+            predictors = Predictor.of(*self._numbers, model, placement)
             values = rows.map(_routed, _Routes(predictors, KERNELS[output]))
         if not np.isfinite(values[~failed]).all() and (fault := find_fault(table, schema, None)):
             raise fault
@@ -213,7 +247,9 @@ def fit_groups(
             '`by` has a missing value in {at}; fill it in, or fit with `missing="drop"`.',
             at=source.row(numbers.argmin()),
         )
-    if features is None:
+    if features is None and not (
+        looks_like_formula(y) and not source.matches(y) and not has_dot(y)
+    ):
         frame = as_pandas(frame)
         frame = frame.iloc[:, [i for i, name in enumerate(source.names) if name not in keys]]
     request = Request(as_loss(loss), penalty, solver, scaling, intercept)
@@ -267,6 +303,8 @@ def _routed(block: Block, routes: _Routes) -> jax.Array:
     def one(arrays: list[jax.Array]) -> jax.Array:
         row, every = block.with_arrays(values[None] for values in arrays), routes.predictors
         group = row.sides["group"][0]
-        return routes.kernel(row, Predictor(every.center[group], every.theta[group], every.loss))[0]
+        return routes.kernel(
+            row, replace(every, center=every.center[group], theta=every.theta[group])
+        )[0]
 
     return jax.vmap(one)(block.arrays())

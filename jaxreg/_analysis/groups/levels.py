@@ -5,9 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._data.formulas.expansion import row_products
+from ..._data.formulas.formula import Factor
 from ..._data.imputation import filled, imputed_means, with_fills
-from ..._data.schema import Column, Schema
+from ..._data.schema import Schema
 from ..._data.table import Table
+from ..._data.terms import Column, Label
 from ..._model.model import Model
 from ..._runtime.messages import InputError
 from ..subsets import weights_of
@@ -28,8 +31,10 @@ class GroupLevels:
         """`table` still has its gaps."""
         counted = slice(None) if table.weights is None else table.weights != 0
         present = []
-        for codes, term in zip(table.codes, schema.categories, strict=True):
-            present.append(np.zeros((n_groups, term.n_levels), bool))
+        for codes, count in zip(
+            table.codes, (len(c.levels) for c in schema.columns if c.levels), strict=True
+        ):
+            present.append(np.zeros((n_groups, count), bool))
             present[-1][groups[counted], codes[counted]] = True
         if not schema.impute:
             return cls(schema, tuple(present), None)
@@ -38,7 +43,7 @@ class GroupLevels:
 
     def translate(self, table: Table, groups: np.ndarray, unseen: str = "average") -> Table:
         """Fill the gaps, and code each row as its group would: against that group's first level."""
-        translated = []
+        translated, reduced = [], []
         for column, present, codes in zip(self._categories, self.present, table.codes, strict=True):
             count = len(column.levels)
             known = np.pad(present, ((0, 0), (0, 1)), constant_values=True)[groups, codes]
@@ -52,25 +57,54 @@ class GroupLevels:
                     levels=column.levels[codes[row]],
                     at=table.row(row),
                 )
-            if column.baseline:
-                codes = np.where(codes == present.argmax(axis=1)[groups], 0, codes)
-            translated.append(np.where(known, codes, count).astype(np.int32))
+            if table.weights is not None:  # A row that does not count may have any level.
+                codes, known = np.where(known, codes, 0), np.True_
+            codes = np.where(known, codes, count).astype(np.int32)
+            reduced.append(np.where(codes == present.argmax(axis=1)[groups], 0, codes))
+            translated.append(reduced[-1] if column.baseline else codes)
         numbers = table.numbers if self.fills is None else filled(table.numbers, self.fills, groups)
-        return replace(table, numbers=numbers, codes=tuple(translated))
+        return replace(
+            table,
+            numbers=numbers,
+            codes=tuple(translated),
+            reduced_codes=tuple(reduced) if self.schema.formula else (),
+        )
 
     def own_columns(self, groups: np.ndarray) -> np.ndarray:
         """Which columns of the design each of these groups has."""
-        parts, present = [], iter(self.present)
-        for term in self.schema.terms:
-            has = (
-                next(present)[groups]
-                if term.n_levels
-                else np.ones((len(groups), len(term.features)), bool)
+        formula, ones = self.schema.formula, np.ones((len(groups), 1), bool)
+        present = {
+            c.name: has[groups] for c, has in zip(self._categories, self.present, strict=True)
+        }
+
+        def of_levels(name: Label, reduced: bool) -> np.ndarray:
+            return (
+                (present[name] & (present[name].cumsum(axis=1) > 1))[:, 1:]
+                if reduced
+                else present[name]
             )
-            if term.has_baseline:
-                has = (has & (has.cumsum(axis=1) > 1))[:, 1:]
-            parts.append(has)
-        return np.hstack(parts)
+
+        def of_factor(factor: Factor, reduced: bool) -> np.ndarray:
+            if factor.is_category and factor.expression.is_column:
+                return of_levels(factor.expression.tree[1], reduced)
+            return ones.repeat(len(factor.labels(self.schema.columns)) - reduced, axis=1)
+
+        if formula is None:
+            parts = [
+                of_levels(c.name, c.baseline) if c.levels else ones for c in self.schema.columns
+            ]
+        else:
+            parts = [
+                row_products(
+                    [
+                        of_factor(formula.factors[i], i in part.reduced)
+                        for own in formula.in_order(part)
+                        for i in own
+                    ]
+                )
+                for part in formula.parts
+            ]
+        return np.hstack([ones[:, :0], *parts])
 
     def narrowed(self, model: Model, group: int) -> Model:
         """A group's model with only its own columns and levels."""

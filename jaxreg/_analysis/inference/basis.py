@@ -17,7 +17,7 @@ def bordered(matrix: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Basis:
+class Directions:
     """Directions in which the weighted design is orthonormal: as many as its rank.
 
     Vectors over the terms always have a place for the intercept, which comes first.

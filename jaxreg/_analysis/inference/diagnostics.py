@@ -7,11 +7,12 @@ import pandas as pd
 
 from ..._data.inputs import require_in_memory
 from ..._data.options import Roles
+from ..._data.table import row_index
 from ..._model.model import Model, output_names
 from ..._runtime.modes import in_usual_modes
 from . import sums
 from .optimum import optimum_of
-from .sample import options_for, row_index, sample_of
+from .sample import options_for, sample_of
 
 
 @in_usual_modes
@@ -39,7 +40,7 @@ def influence(
     with sample.new.placement.scope():
         optimum = optimum_of(sample)
         factors = optimum.leverage_factors("influence")
-        figures = optimum.rows.map(sums.row_figures, optimum.point, factors)
+        figures = optimum.rows.map(sums.influence_figures, optimum.point, factors)
     table = sample.new.data.outline
     counted: Any = slice(None) if table.weights is None else table.counted
     fitted, residual, pearson, leverage = np.asarray(figures, float)[counted].transpose(1, 2, 0)
@@ -55,6 +56,6 @@ def influence(
     if len(values) > 1:
         targets = pd.Index(output_names(model), tupleize_cols=False)
         columns = pd.MultiIndex.from_product([targets, columns])
-    index = row_index(sample.new)
+    index = row_index(table)
     index = index if values.shape[2] == len(index) else index[counted]
     return pd.DataFrame(values.reshape(len(columns), -1).T, index, columns, copy=False)

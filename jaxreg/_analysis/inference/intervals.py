@@ -13,15 +13,16 @@ from ..._data.inputs import require_in_memory
 from ..._data.options import DataOptions, Roles
 from ..._data.placement import Placement
 from ..._data.schema import is_frame
+from ..._data.table import row_index
 from ..._model.display import spelt
 from ..._model.model import Model
-from ..._model.new_rows import NewRows, Predictor, data_for
+from ..._model.new_rows import NewRows, Predictor, data_for, undone
 from ..._model.null_space import null_space
 from ..._model.prediction import as_one_row, is_one_row
 from ..._runtime.messages import InputError, Message, RankWarning, warn
 from ..._runtime.modes import in_usual_modes
 from ..._solvers.training import Covariance
-from .sample import are_counts, check_level, check_model, row_index, too_few_rows
+from .sample import are_counts, check_level, check_model, too_few_rows
 from .summarizing import quantile
 from .sums import squared_lengths
 
@@ -72,7 +73,7 @@ def predict_interval(
     reach = quantile(level, n_obs - rank) * unit
     with np.errstate(divide="ignore", invalid="ignore"):
         mean, single = reach * np.sqrt(distance), reach * np.sqrt(distance + weight / precision)
-    columns = {
+    columns: dict[str, Any] = {
         "prediction": prediction,
         "stderr": unit * np.sqrt(distance),
         "mean_lower": prediction - mean,
@@ -80,7 +81,14 @@ def predict_interval(
         "lower": prediction - single,
         "upper": prediction + single,
     }
-    return pd.DataFrame(columns, row_index(new))
+    if model.transform is not None:
+        columns = {name: undone(model.transform, values, np) for name, values in columns.items()}
+        step = 1e-4 * unit * np.sqrt(distance)  # The error, to first order.
+        columns["stderr"] = (
+            undone(model.transform, prediction + step, np)
+            - undone(model.transform, prediction - step, np)
+        ) / 2e-4
+    return pd.DataFrame(columns, row_index(new.data.outline))
 
 
 def _report_beyond(new: NewRows, beyond: np.ndarray, covariance: Covariance) -> None:

@@ -24,7 +24,7 @@ from ..._solvers.mean_loss import Quadratic
 from ..._solvers.problem import Coefficients, Problem, problem_of
 from ..._solvers.refinement import Estimate, refine
 from . import sums
-from .basis import Basis
+from .basis import Directions
 from .sample import Sample, too_few_rows
 
 _FARTHEST = 0.1
@@ -47,7 +47,7 @@ class Optimum:
 
     sample: Sample
     point: sums.Evaluation
-    basis: Basis
+    basis: Directions
     cross: np.ndarray
     """XᵀWy of the standardized problem, over the total weight."""
     squares: np.ndarray
@@ -145,7 +145,7 @@ def optimum_of(sample: Sample) -> Optimum:
     whitening = placement.columns.padded(placement.columns.padded(root), 1) if whitened else None
     point = sums.Evaluation(problem, theta, sample.counts, 1 / sample.weight_unit, whitening)
     aliased, center = np.asarray(gram.aliased)[:p], (center[:p] + sample.origin) * factor[:p]
-    basis = Basis(
+    basis = Directions(
         root.astype(float),
         aliased,
         factor[:p],
@@ -189,7 +189,7 @@ def _prepare(
 
 
 def _least_squares(
-    rows: Rows, point: sums.Evaluation, basis: Basis, gram: GramFactor, coefs: Coefficients
+    rows: Rows, point: sums.Evaluation, basis: Directions, gram: GramFactor, coefs: Coefficients
 ) -> _Slopes:
     """From the moments alone, unless a close fit or dependent features would cost digits."""
     error, excess, digits = _least_error(point.problem, gram, point.theta)
@@ -222,7 +222,7 @@ def _excess(quadratic: Quadratic, step: jax.Array) -> jax.Array:
     return jnp.maximum((step * dot(quadratic.gram, step)).sum(axis=0), 0)
 
 
-def _likelihood(rows: Rows, point: sums.Evaluation, basis: Basis) -> _Slopes:
+def _likelihood(rows: Rows, point: sums.Evaluation, basis: Directions) -> _Slopes:
     total = sums.total(rows, sums.slopes, point)
     loss, pearson, gradient = _on_host(total.loss, total.pearson, total.gradient)
     factors = _factors(total.information, point, basis)
@@ -230,7 +230,7 @@ def _likelihood(rows: Rows, point: sums.Evaluation, basis: Basis) -> _Slopes:
     return _Slopes(2 * loss, pearson, ((gradient @ factors) ** 2).sum(axis=(1, 2)), factors)
 
 
-def _directions(point: sums.Evaluation, basis: Basis) -> np.ndarray:
+def _directions(point: sums.Evaluation, basis: Directions) -> np.ndarray:
     """`in_sums` for each equation. Coupled classes are measured against the first."""
     return (
         np.kron(np.eye(point.theta.shape[1])[:, 1:], basis.in_sums)
@@ -239,7 +239,7 @@ def _directions(point: sums.Evaluation, basis: Basis) -> np.ndarray:
     )
 
 
-def _factors(found: Grams | Coupled, point: sums.Evaluation, basis: Basis) -> np.ndarray:
+def _factors(found: Grams | Coupled, point: sums.Evaluation, basis: Directions) -> np.ndarray:
     """Upper triangular, so that the slopes do not depend on the intercept's direction."""
     directions = _directions(point, basis)
     hessians = directions.T @ sums.matrices(found) @ directions

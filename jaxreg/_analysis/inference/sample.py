@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..._core.status import FAILED
 from ..._data.options import DataOptions, Roles
@@ -116,11 +115,3 @@ def too_few_rows(n_rows: float, n_coefficients: int) -> ValueError:
         f"{n_rows:,.10g} rows leave no degrees of freedom after {n_coefficients:,} coefficients, "
         f"so the noise cannot be measured. Use more rows or fewer features."
     )
-
-
-def row_index(new: NewRows) -> pd.Index:
-    """The labels that these rows had in the input, or else their positions."""
-    labels = new.data.outline.labels
-    if labels is None:
-        return pd.RangeIndex(new.data.outline.n_rows)
-    return labels if isinstance(labels, pd.Index) else pd.Index(labels)

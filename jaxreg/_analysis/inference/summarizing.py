@@ -90,6 +90,7 @@ def summarize(
     return Summary(
         table=pd.DataFrame(np.column_stack(columns), index, COLUMNS.copy()),
         loss=spelt(model.loss),
+        formula=model.formula,
         cov=kind,
         level=level,
         use_t=bool(use_t),

@@ -1,6 +1,5 @@
 """The result of `summarize`, and how it looks at a terminal and in a notebook."""
 
-import html
 import textwrap
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ..._data.schema import Label
-from ..._model.display import aligned, printable
+from ..._data.terms import Label
+from ..._model.display import Grid, Page, aligned, printable
 
 COLUMNS = pd.Index(["coef", "stderr", "statistic", "pvalue", "lower", "upper"])
 
@@ -42,6 +41,7 @@ class Summary:
     identified: pd.Series
     """Which rows of `table` the data determines."""
     loss: str
+    formula: str | None = None
     cov: str
     level: float
     use_t: bool
@@ -83,18 +83,14 @@ class Summary:
     def __repr__(self) -> str:
         terms = aligned(self._term_rows(), left=self.table.index.nlevels)
         notes = [line for note in self._notes() for line in textwrap.wrap(printable(note), 80)]
-        parts = [[self._title()], terms, aligned(self._figure_rows()), notes]
+        formula = [printable(" ".join(self.formula.split()))] if self.formula else []
+        parts = [[self._title(), *formula], terms, aligned(self._figure_rows()), notes]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _repr_html_(self) -> str:
-        terms = _html_table(self._term_rows(), self.table.index.nlevels, headed=True)
-        figures = _html_table(self._figure_rows(), 1, headed=isinstance(self.aic, pd.Series))
-        notes = "".join(f"<p>{_escaped(note)}</p>" for note in self._notes())
-        # The classes stop a notebook from reading dollar signs in names as formulas.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{_escaped(self._title())}</b></p>'
-            f"{terms}{figures}{notes}</div>"
-        )
+        terms = Grid(self._term_rows(), labels=self.table.index.nlevels)
+        figures = Grid(self._figure_rows(), isinstance(self.aic, pd.Series))
+        return Page(self._title(), [terms, figures], self._notes(), self.formula).html()
 
     def _title(self) -> str:
         errors = self.cov + " errors"
@@ -168,18 +164,3 @@ class Summary:
 
 def _chance(value: float) -> str:
     return "<1e-300" if value < 1e-300 else f"{value:.2g}" if value < 0.001 else f"{value:.3f}"
-
-
-def _escaped(value: object) -> str:
-    return html.escape(printable(value))
-
-
-def _html_table(rows: list[list[Any]], labels: int, headed: bool) -> str:
-    def line(cells: list[Any], labels: int) -> str:
-        heads = "".join(f"<th>{_escaped(cell)}</th>" for cell in cells[:labels])
-        return f"<tr>{heads}{''.join(f'<td>{_escaped(cell)}</td>' for cell in cells[labels:])}</tr>"
-
-    head = f"<thead>{line(rows[0], len(rows[0]))}</thead>" if headed else ""
-    return (
-        f"<table>{head}<tbody>{''.join(line(row, labels) for row in rows[headed:])}</tbody></table>"
-    )

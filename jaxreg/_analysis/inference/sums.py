@@ -138,7 +138,7 @@ def scatter(
     return grams(batch, G**2 / jnp.where(rest > epsilon(rest) ** 0.6, rest, jnp.nan) ** power)
 
 
-def row_figures(block: Block[Design], point: Evaluation, factors: jax.Array) -> jax.Array:
+def influence_figures(block: Block[Design], point: Evaluation, factors: jax.Array) -> jax.Array:
     """`(n, 4, k)`: the mean, the residual, the Pearson residual and the leverage."""
     (batch, prediction), loss = point.view(block), point.problem.loss
     mean = loss.mean(prediction)

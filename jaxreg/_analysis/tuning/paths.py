@@ -1,7 +1,7 @@
 """`fit_path`: the fits at many strengths of a penalty."""
 
 import operator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,10 +11,11 @@ from ..._core.custom_loss import LossLike, as_loss
 from ..._core.losses import SQUARED
 from ..._core.penalties import Lasso, Penalty
 from ..._core.rows import Rows
-from ..._core.status import FAILED
+from ..._core.status import FAILED, Status
 from ..._data.dataset import Dataset
 from ..._data.inputs import training_data
 from ..._data.options import DataOptions, Roles
+from ..._model.display import Grid, Page, spelt
 from ..._model.model import Model
 from ..._model.reporting import report
 from ..._model.task import Request, Task
@@ -31,12 +32,12 @@ from .sweeps import alpha_grid, sweep, with_loss
 LASSO = Lasso()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Path:
     """The fits at many alphas. `path[i]` is the `Model` at `path.alphas[i]`."""
 
     alphas: np.ndarray
-    _models: Model = field(repr=False)
+    _models: Model
     """Its learned numbers are stacked."""
 
     @property
@@ -56,6 +57,27 @@ class Path:
     @property
     def feature_names(self) -> tuple[str, ...]:
         return self._models.feature_names
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()
+
+    def _page(self) -> Page:
+        model, status = self._models, np.asarray(self.status)
+        kept = (
+            np.nan_to_num(np.asarray(self.coef))
+            .reshape(len(self), len(self.feature_names), -1)
+            .any(axis=2)
+            .sum(axis=1)
+        )
+        rows: list[list[Any]] = [["", "alpha", "features not 0", "status"]]
+        for i in np.unique(np.linspace(0, len(self) - 1, 7).round().astype(int)).tolist():
+            rows.append([f"[{i}]", f"{self.alphas[i]:.4g}", kept[i], Status(int(status[i])).name])
+        title = f"Path: {spelt(model.loss)} + {type(model.penalty).__name__}"
+        title += f" at {len(self):,} alphas, {len(self.feature_names):,} features"
+        return Page(title, [Grid(rows)], formula=model.formula)
 
     def __len__(self) -> int:
         return len(self.alphas)

@@ -77,7 +77,9 @@ def streamed_splits(task: Task, folds: Folds, stream: Any) -> Splits:
         )
 
     schemas, others = [whole] * len(tallies), []
-    if whole.impute:  # Each split fills the gaps from its own training rows.
+    if (
+        whole.impute and whole.formula is None
+    ):  # Each split fills the gaps from its own training rows.
         for i, fold in enumerate(tallies):
             rest = reduce(Tally.merged, (tally for f, tally in tallies.items() if f != fold))
             fills = {column.name: column.fill or 0.0 for column in rest.settled().columns}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..._data.arrays import shared_index
 from ..._data.inputs import training_data
 from ..._data.options import DataOptions, Roles
 from ..._data.streams.tallies import Tally
+from ..._model.display import Grid, Page, spelt
 from ..._model.model import Model
 from ..._model.task import Request, Task
 from ..._runtime.messages import DivergenceError
@@ -39,7 +40,7 @@ _EXTENSION, _MOST_EXTENSIONS = 1000, 4
 """A default grid whose best alpha is its last is stretched by this factor, at most so often."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
     """The held-out loss at each alpha, and the fit on all rows at the best one."""
 
@@ -52,13 +53,35 @@ class CrossValidation:
     best_alpha: float
     alpha_1se: float
     """The largest alpha whose loss is within one standard error of the best."""
-    model: Model = field(repr=False)
-    path: Path = field(repr=False)
+    model: Model
+    path: Path
     """The fits on all rows at every alpha."""
-    fold_loss: np.ndarray = field(repr=False)
+    fold_loss: np.ndarray
     """`(folds, alphas)`"""
-    folds: np.ndarray = field(repr=False)
+    folds: np.ndarray
     """The fold of each row that was not dropped, or -1 if its weight is 0. None for a stream."""
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()
+
+    def _page(self) -> Page:
+        rows: list[list[Any]] = [["", "alpha", "held-out loss", "stderr", "features not 0"]]
+        for name, alpha in ("best", self.best_alpha), ("within one error", self.alpha_1se):
+            i = self.alphas.tolist().index(alpha)
+            kept = (
+                np.asarray(self.path.coef)[i].reshape(len(self.model.center), -1).any(axis=1).sum()
+            )
+            rows.append(
+                [name, f"{alpha:.4g}", f"{self.mean_loss[i]:.6g}", f"{self.stderr[i]:.3g}", kept]
+            )
+        model = f"{spelt(self.model.loss)} + {type(self.model.penalty).__name__}"
+        title = (
+            f"CrossValidation: {model}, {len(self.fold_loss)} folds, {len(self.alphas):,} alphas"
+        )
+        return Page(title, [Grid(rows)], formula=self.model.formula)
 
 
 @in_usual_modes
@@ -155,7 +178,11 @@ def _validate(
 ) -> tuple[CrossValidation, np.ndarray]:
     """The result at these alphas, and for each the flags of all its fits."""
     job, layout, path = task.job, task.placement.columns.layout, path_of(task, whole, rows, alphas)
-    alphas = path.alphas
+    alphas, averaged = path.alphas, np.zeros(rows.n_features, bool)
+    for term in task.data.coding.terms:  # The levels of an interaction have no average.
+        averaged[term.place] = term.is_category and not any(
+            isinstance(key, tuple) and len(key) > 1 for _, key in term.keys[:1]
+        )
 
     def held_out_loss(split: Split) -> tuple[np.ndarray, Any]:
         problem = problem_of(job.spec, *split.training)
@@ -163,7 +190,7 @@ def _validate(
         coefs = (
             found.coefs
             if layout is None
-            else _averaging_unseen(problem, found.coefs, layout.owners)
+            else _averaging_unseen(problem, found.coefs, layout.owners, averaged)
         )
         losses = losses_on(split.held_out_rows(), split.held_out.moments, problem, coefs).mean(
             axis=1
@@ -198,11 +225,11 @@ def _validate(
 
 
 @compiled
-def _averaging_unseen(problem: Problem, coefs: Coefficients, owners: Any) -> Coefficients:
+def _averaging_unseen(
+    problem: Problem, coefs: Coefficients, owners: Any, averaged: Any
+) -> Coefficients:
     """Give each level that the training rows lack the average coefficient of its column."""
     shares, coef = problem.center[:, None], coefs.coef
-    unseen = (problem.spec.is_level & ~problem.moments.varies[: len(shares)])[:, None] & (
-        shares < 0.5
-    )
+    unseen = (averaged & ~problem.moments.varies[: len(shares)])[:, None] & (shares < 0.5)
     averages = jax.vmap(lambda own: jax.ops.segment_sum(shares * own, owners, len(shares)))(coef)
     return coefs._replace(coef=jnp.where(unseen, averages[:, owners], coef))

@@ -13,7 +13,8 @@ import pandas as pd
 
 from ..._runtime.messages import InputError, Message
 from ..markers import is_marker
-from ..schema import MAX_WIDTH, Kind, plain
+from ..schema import plain
+from ..terms import MAX_WIDTH, Kind
 from .frame import Values
 
 RowNamer: TypeAlias = Callable[[Any], Message]

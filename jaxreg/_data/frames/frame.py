@@ -11,7 +11,8 @@ from pandas.api.extensions import ExtensionArray
 
 from ..._runtime.messages import InputError, Message
 from ..markers import IN_UTC
-from ..schema import Label, plain
+from ..schema import plain
+from ..terms import Label
 
 Values: TypeAlias = np.ndarray | ExtensionArray
 

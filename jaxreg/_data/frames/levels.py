@@ -8,7 +8,8 @@ import numpy as np
 from ..._runtime.messages import InputError, Message
 from ..faults import gap_remedy
 from ..markers import is_marker
-from ..schema import MAX_WIDTH, Column, Label, plain
+from ..schema import plain
+from ..terms import MAX_WIDTH, Column, Label
 from .cells import Cells, RowNamer, parse_number, parse_number_or_truth
 from .frame import positions_of
 

@@ -1,5 +1,6 @@
 """The target, weights and offset: columns of the frame, or data given beside it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,7 +10,8 @@ import pandas as pd
 
 from ..._runtime.messages import InputError, Message
 from ..options import Roles
-from ..schema import Label, declared_order, is_frame, plain
+from ..schema import declared_order, is_frame, plain
+from ..terms import Label
 from .cells import Cells, infer, to_numbers
 from .frame import Frame, Values, align, as_pandas, as_values
 
@@ -26,6 +28,8 @@ class Role:
     """The named columns that came beside the frame."""
     order: tuple[Label, ...] = ()
     """The order that a categorical column declares for its labels."""
+    fault: Callable[[Any], InputError] | None = None
+    """If it was computed, the error for the position of a value that is infinite."""
 
 
 def read_role(frame: Frame, role: str, data: Any) -> Role:

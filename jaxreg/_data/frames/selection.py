@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ..._runtime.messages import InputError, Message
-from ..imputation import filled, imputed_means
-from ..schema import Column, Schema
+from ..imputation import filled
+from ..schema import Schema
 from ..table import Table, take
+from ..terms import Column
 from .cells import Cells
 from .frame import Frame
 from .levels import match_levels
@@ -66,13 +67,11 @@ class Selection:
         if self.counted is not None and not self.counted.any():
             raise InputError("`weights` are all zero; give some row a positive weight.")
 
-    def means(self) -> list[float]:
-        """The stand-in for the gaps in each numeric column."""
+    def counted_weights(self) -> np.ndarray:
         weights = np.ones(self.frame.n_rows) if self.weights is None else self.weights
-        counted = True if self.counted is None else self.counted
-        return imputed_means(self.pieces, np.where(counted & np.isfinite(weights), weights, 0))[
-            0
-        ].tolist()
+        return np.where(
+            (True if self.counted is None else self.counted) & np.isfinite(weights), weights, 0
+        )
 
     def table(self, schema: Schema, unseen: str) -> Table:
         row = self.frame.row
@@ -96,6 +95,11 @@ class Selection:
                 "out such rows.",
                 at=row(_gaps(y).argmax()),
             )
+        for role in (role for role in self.roles if role.fault is not None):
+            # An offset of -inf is the log of no exposure, which new rows may have.
+            wrong = np.isinf(role.values) if y is not None else np.isposinf(role.values)  # type: ignore[arg-type]
+            if (wrong := wrong if self.complete is None else wrong & self.complete).any():
+                raise role.fault(wrong.argmax())  # type: ignore[misc]
         fills = np.array([[column.fill for column in schema.columns if not column.levels]], float)
         pieces = filled(self.pieces, fills) if schema.impute else self.pieces
         index: Any = self.frame.index

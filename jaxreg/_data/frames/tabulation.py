@@ -9,13 +9,19 @@ import pandas as pd
 
 from ..._runtime.messages import InputError, column_named
 from ..arrays import shared_index
-from ..options import DataOptions, as_list
-from ..schema import Baselines, Clash, Column, Label, Order, Schema, declared_order
+from ..formulas.checking import checked
+from ..formulas.expressions import Expression
+from ..formulas.formula import Formula
+from ..imputation import imputed_means
+from ..options import DataOptions, Roles, as_list, role_of
+from ..schema import Clash, Order, Schema, declared_order
 from ..table import Table
+from ..terms import Baselines, Column, Kind, Label
 from .cells import Cells, infer, split_cells, to_days, to_numbers, zone_of
+from .formula_columns import computed_role, formula_in, transformed, uses_of, with_kinds
 from .frame import Frame
 from .levels import check_width, find_levels, missing_text
-from .roles import ROLES, Role, read_role, refuse_leak
+from .roles import Role, read_role, refuse_leak
 from .selection import Selection
 
 
@@ -32,7 +38,8 @@ def learn(X: Any, options: DataOptions, baselines: Baselines = "all") -> tuple[S
     """
     schema, rows, _ = learn_rows(X, options)
     schema = schema.with_baselines(baselines)
-    return schema, rows.table(schema, unseen="raise")
+    table = rows.table(schema, unseen="raise")
+    return checked(schema, table, may_learn=True), table
 
 
 def learn_rows(
@@ -44,18 +51,40 @@ def learn_rows(
     ID. `texts` are categories, although some chunks look like numbers.
     """
     frame, missing = Frame(X), options.missing
-    roles = read_roles(frame, *options.roles)
-    positions = feature_positions(frame, roles, options.features)
+    formula = formula_in(frame, options)
+    roles = read_roles(frame, options.roles, formula)
     declared = {
         frame.find(name, "listed in `categorical`") for name in as_list(options.categorical)
     }
-    read = (_read(frame, i, i in declared, whole, texts) for i in positions)
-    columns, data, orders = map(list, zip(*read, strict=True))
+    uses: list[tuple[int, Kind | None]]
+    if formula is None:
+        uses = [
+            (i, "category" if i in declared else None)
+            for i in feature_positions(frame, roles, options.features)
+        ]
+    else:
+        uses = uses_of(formula, frame, declared)
+    read = [(i, *_read(frame, i, kind, whole, texts)) for i, kind in uses]
+    categories = {column.name for _, column, *_ in read if column.kind == "category"}
+    categories -= {
+        column.name
+        for (_, column, *_), use in zip(read, uses, strict=True)
+        if column.kind != "category" and use[1] is None
+    }
+    distinct = {
+        (column.name, column.kind == "category"): (i, column, *rest) for i, column, *rest in read
+    }
+    lists: Any = ([each[i] for each in distinct.values()] for i in range(4))
+    positions, columns, data, orders = lists
 
     rows = Selection(frame, positions, data, roles, missing)
     if whole:
         rows.require_some(columns)
-    fills = iter(rows.means()) if missing == "impute" else None
+    fills = (
+        iter(imputed_means(rows.pieces, rows.counted_weights())[0].tolist())
+        if missing == "impute"
+        else None
+    )
     for i, (column, cells, order) in enumerate(zip(columns, data, orders, strict=True)):
         if isinstance(cells, Cells):
             vouched, ordered = order is not None or not whole, bool(order) and whole
@@ -70,15 +99,18 @@ def learn_rows(
     check_width(columns)
 
     target, weights, offset = (role.name if role.positions else None for role in roles)
-    schema = Schema(tuple(columns), missing == "impute", target, offset, weights)
+    formula = formula and with_kinds(formula, categories, columns, whole)
+    schema = Schema(tuple(columns), missing == "impute", target, offset, weights, formula)
     return schema, rows, tuple(orders)
 
 
 def _read(
-    frame: Frame, position: int, declared: bool, whole: bool, texts: Collection[Label]
+    frame: Frame, position: int, kind: Kind | None, whole: bool, texts: Collection[Label]
 ) -> tuple[Column, Any, Order]:
     name, values = frame.names[position], frame.values(position)
-    what = column_named(name)
+    what, declared = column_named(name), kind == "category"
+    if kind == "number" and values.dtype.kind not in "Mm":
+        return Column(name, "number"), to_numbers(values, what, frame.row), None
     order: Order = (
         declared_order(values) if declared or isinstance(values, pd.Categorical) else None
     )
@@ -98,13 +130,13 @@ def encode(schema: Schema, X: Any, options: DataOptions) -> Table:
 
     Gaps in the features are filled if the schema imputes. Only `missing="drop"` drops rows.
     """
-    (y, weights, offset), missing = options.roles, options.missing
+    offset, missing = options.roles.offset, options.missing
     names = tuple(column.name for column in schema.columns)
     frame = Frame(X, expected=names)
     positions = [frame.find(name, "a feature of the model") for name in names]
     if isinstance(offset, int) and frame.matches(offset) and offset in names:
         offset = float(offset)  # As in offset=0, beside a feature that is numbered 0.
-    roles = read_roles(frame, y, weights, offset)
+    roles = read_roles(frame, options.roles._replace(offset=offset), schema.formula, learning=False)
     data: list[np.ndarray | Cells] = []
     for column, position in zip(schema.columns, positions, strict=True):
         values, what = frame.values(position), column_named(column.name)
@@ -117,17 +149,32 @@ def encode(schema: Schema, X: Any, options: DataOptions) -> Table:
         else:
             data.append(to_numbers(values, what, frame.row))
     policy = "raise" if missing != "drop" else "impute" if schema.impute else "drop"
-    return Selection(frame, positions, data, roles, policy).table(schema, options.unseen)
+    table = Selection(frame, positions, data, roles, policy).table(schema, options.unseen)
+    checked(schema, table)
+    return table
 
 
-def read_roles(frame: Frame, *given: Any) -> list[Role]:
+def read_roles(
+    frame: Frame, given: Roles, formula: Formula | None, learning: bool = True
+) -> list[Role]:
     if frame.index is None:
         shared_index(*given)
-    return [read_role(frame, role, data) for role, data in zip(ROLES, given, strict=True)]
+    if formula is not None and isinstance(given.y, str) and given.y == formula.text:
+        given = given._replace(y=role_of(formula.target))
+    if formula is not None and formula.offset is not None and learning:
+        given = given._replace(offset=role_of(formula.offset))
+    y, *others = (
+        computed_role(frame, data) if isinstance(data, Expression) else read_role(frame, role, data)
+        for role, data in given._asdict().items()
+    )
+    return [
+        transformed(frame, y, formula.transform) if formula and formula.transform else y,
+        *others,
+    ]
 
 
 def feature_positions(frame: Frame, roles: list[Role], features: Any) -> list[int]:
-    if features is None:
+    if not (chosen := features is not None):
         refuse_leak(frame, roles[0])
         taken = {position for role in roles for position in role.positions}
         features = [frame.names[i] for i in range(frame.n_columns) if i not in taken]
@@ -142,6 +189,6 @@ def feature_positions(frame: Frame, roles: list[Role], features: Any) -> list[in
                 fault=fault,
             )
         seen.add(position)
-    if not positions:
+    if not positions and not chosen:
         raise ValueError(f"There is no column to use as a feature among {frame.names}.")
     return positions

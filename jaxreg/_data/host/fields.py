@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._runtime.threads import in_shares
 from ..padding import Columns
+from ..table import Table
 from .buffers import ALIGNMENT, borrowed
 
 _SLACK = 16
@@ -40,7 +41,7 @@ class Field:
         """A buffer that holds these `count` rows, and the item at which they begin."""
         items = capacity * self.width
         size = items if by_column else items + _SLACK
-        in_place = isinstance(source, slice) and count % tile == 0
+        in_place = isinstance(source, slice) and count % tile == 0 and not by_column
         if in_place and (shared := self._shared(source.start, size)):
             return shared
         flat = borrowed(size, self.dtype)
@@ -117,18 +118,14 @@ class Field:
 class PaddedField(Field):
     """X with columns of zeros after its own, and with the indicators of any `codes` spelled out."""
 
-    def __init__(
-        self,
-        pieces: Sequence[np.ndarray],
-        codes: Sequence[np.ndarray],
-        dtype: Any,
-        columns: Columns,
-    ) -> None:
-        super().__init__("X", pieces, dtype)
-        layout = columns.layout
+    def __init__(self, table: Table, dtype: Any, columns: Columns) -> None:
+        super().__init__("X", table.numbers, dtype)
+        layout, values = columns.layout, table.values or [None] * len(table.codes)
         self.places = np.arange(self.width) if layout is None else layout.numbers
         self.categories = (
-            [] if layout is None else list(zip(codes, *layout.levels[:2], strict=True))
+            []
+            if layout is None
+            else list(zip(table.codes, values, *layout.levels[:2], strict=True))
         )
         self.width, self.by_column = columns.width, False
 
@@ -142,6 +139,6 @@ class PaddedField(Field):
             places, done = self.places[done : done + piece.shape[1]], done + piece.shape[1]
             is_run = len(places) and places[-1] - places[0] < len(places)
             rows[:, slice(places[0], places[-1] + 1) if is_run else places] = piece[source]
-        for codes, start, first in self.categories:
+        for codes, values, start, first in self.categories:
             (marked,) = np.nonzero((own := codes[source]) >= first)
-            rows[marked, start + own[marked]] = 1
+            rows[marked, start + own[marked]] = 1 if values is None else values[source][marked]

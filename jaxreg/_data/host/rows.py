@@ -40,19 +40,7 @@ class HostRows(Rows):
         self.positions: np.ndarray | None = None
         if self.layout is not None and columns.is_small and not _has_unseen(table, self.layout):
             self.layout = None
-        padded = self.layout is None and (columns.is_small or columns.width > stored)
-        self.fields = [
-            PaddedField(table.numbers, table.codes, dtype, columns)
-            if padded
-            else Field("X", table.numbers, dtype)
-        ]
-        roles = {"y": table.y, "weights": table.weights, "offset": table.offset}
-        if columns.is_small and table.weights is None:
-            roles["weights"] = np.ones(table.n_rows, dtype)
-        self.fields += [Field(name, [a], dtype) for name, a in roles.items() if a is not None]
-        self.fields += [Field(SIDE + name, [a], np.int32) for name, a in table.sides.items()]
-        if self.layout is not None:
-            self.fields.append(Field("codes", table.codes, np.int32))
+        self.fields = self._fields_of(table)
         self.shape = Shape.of(self.fields, self.n_rows, columns)
         self._resident: Window | None = None
 
@@ -66,7 +54,7 @@ class HostRows(Rows):
 
     @property
     def row_cells(self) -> int:
-        return sum(field.width for field in self.fields if field.name in ("X", "codes"))
+        return sum(field.width for field in self.fields if field.name in ("X", "codes", "values"))
 
     def resident(self) -> Window | None:
         if self._resident is None and self.n_rows <= self.shape.capacity:
@@ -129,12 +117,10 @@ class HostRows(Rows):
         return results
 
     def take(self, indices: Any) -> Block:
-        indices = self._located(np.asarray(indices))
-        return block_of({f.name: f.take(indices, len(indices)) for f in self.fields}, self.layout)
+        return self._taken(np.asarray(indices), len(indices))
 
     def whole(self) -> Block:
-        every = self._located(slice(None))
-        return block_of({f.name: f.take(every, self.n_rows) for f in self.fields}, self.layout)
+        return self._taken(slice(0, self.n_rows), self.n_rows)
 
     def transposed(self, beside: np.ndarray) -> tuple[Rows, Block] | None:
         X, *others = self.fields
@@ -152,6 +138,35 @@ class HostRows(Rows):
     def sample(self) -> Block:
         return self.take(evenly_spaced(self.n_rows, self.n_features))
 
+    def _fields_of(self, table: Table) -> list[Field]:
+        columns, dtype, stored = (
+            self.columns,
+            self.dtype,
+            sum(piece.shape[1] for piece in table.numbers),
+        )
+        is_padded = self.layout is None and (columns.is_small or columns.width > stored)
+        fields = [
+            PaddedField(table, dtype, columns) if is_padded else Field("X", table.numbers, dtype)
+        ]
+        roles = {"y": table.y, "weights": table.weights, "offset": table.offset}
+        if columns.is_small and table.weights is None:
+            roles["weights"] = np.ones(table.n_rows, dtype)
+        fields += [Field(name, [a], dtype) for name, a in roles.items() if a is not None]
+        fields += [Field(SIDE + name, [a], np.int32) for name, a in table.sides.items()]
+        if self.layout is not None:
+            fields.append(Field("codes", table.codes, np.int32))
+        if self.layout is not None and table.values:
+            fields.append(Field("values", table.every_value, dtype))
+        return fields
+
+    def _read(self, rows: Any) -> tuple[list[Field], Any]:
+        """The fields that hold these rows, and where in them."""
+        return self.fields, self._located(rows)
+
+    def _taken(self, rows: Any, count: int) -> Block:
+        fields, source = self._read(rows)
+        return block_of({f.name: f.take(source, count) for f in fields}, self.layout)
+
     def _with(self, shape: Shape) -> Self:
         other = copy.copy(self)
         other.shape, other._resident = shape, None
@@ -163,8 +178,8 @@ class HostRows(Rows):
     def _window(self, start: int, shape: Shape, most: int | None = None) -> Window:
         capacity, tile, described = shape
         count = min(most or capacity, self.n_rows - start)
-        source = self._located(slice(start, start + count))
-        each = zip(self.fields, described, strict=True)
+        fields, source = self._read(slice(start, start + count))
+        each = zip(fields, described, strict=True)
         buffers, skips = zip(
             *(f.window(source, count, capacity, tile, own[2]) for f, own in each), strict=True
         )

@@ -66,7 +66,11 @@ def block_of(arrays: dict[str, Any], layout: Layout | None, implied_weights: boo
         weights = arrays["weights"][:, 0]
     elif implied_weights:
         weights = (np if isinstance(X, np.ndarray) else jnp).ones(len(X), X.dtype)
-    design = Dense(X) if layout is None else Coded(Dense(X), arrays["codes"], layout)
+    design = (
+        Dense(X)
+        if layout is None
+        else Coded(Dense(X), arrays["codes"], layout, arrays.get("values"))
+    )
     sides = {name[1:]: values[:, 0] for name, values in arrays.items() if name.startswith(SIDE)}
     y = arrays["y"] if "y" in arrays else X[:, :0]
     return Block(design, y, weights, arrays.get("offset"), sides)  # type: ignore[arg-type]

@@ -10,22 +10,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._core.statistics import Moments
-from ..schema import Label, Schema
+from ..schema import Schema
+from ..terms import VALUE, Label
 
-VALUE = ...
-ColumnKey: TypeAlias = tuple[Label, Any]
-"""A column's name, with `VALUE` for its numbers, or with a level for that level's indicator. The
-level None marks the gaps, in numbers too."""
+ColumnKey: TypeAlias = tuple[Any, Any]
+"""One of `Term.keys`. A numeric column's name with the level None marks its gaps."""
 
 
 def keys_of(schema: Schema, *, gaps: bool) -> list[ColumnKey]:
     """The columns of the design, and with `gaps` then the indicators of the filled numbers."""
-    keys: list[ColumnKey] = []
-    for column in schema.columns:
-        own = column.levels[column.baseline :] if column.kind == "category" else (VALUE,)
-        keys += [(column.name, key) for key in own]
+    keys = [key for term in schema.terms for key in term.keys]
     filled = [(c.name, None) for c in schema.columns if c.kind != "category"]
-    return keys + filled if gaps and schema.impute else keys
+    return keys + filled if gaps and schema.impute and schema.formula is None else keys
 
 
 def positions(old: Sequence[ColumnKey | None], new: Sequence[ColumnKey], width: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The first pass over a stream, which learns the schema and takes the moments together."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -13,14 +13,19 @@ from ..._runtime.messages import Absent, column_named
 from ..arrays import table_of
 from ..coding import Purpose, training_frame
 from ..faults import find_fault, too_large
-from ..host.rows import HostRows
+from ..formulas.expansion import expansion_of
+from ..formulas.parsing import categories_named, has_dot, parse
 from ..labels import with_class_numbers
-from ..options import DataOptions, as_list, columns_named
+from ..options import DataOptions, as_list, columns_named, looks_like_formula
 from ..padding import Columns, resized_statistics
-from ..schema import MAX_WIDTH, Clash, Label, Term, numbered_schema
+from ..placement import Placement
+from ..schema import Clash, numbered_schema
 from ..table import Table, on_host, take
+from ..terms import MAX_WIDTH, Label, Term
 from .column_keys import keys_of, picked, positions, relaid
+from .listing import first_with_rows, reader_of
 from .reading import Chunk, ChunkSource, Reading
+from .rows import refuse_second_pass
 from .tallies import Tally, empty_tally
 
 _MOST_PAIRED = 8192
@@ -57,17 +62,53 @@ class FirstPass:
     options: DataOptions
     purpose: Purpose = Purpose(SQUARED)  # noqa: RUF009 (It is immutable.)
     texts: frozenset[Label] = frozenset()
+    fills: Mapping[Label, float] = field(default_factory=dict)
+    is_only: bool = False
+    """Whether there is one chunk."""
 
     def reading(self, source: ChunkSource) -> Reading:
         source.check(options := self.options)
         codes = as_list(options.categorical)
+        if text := self._formula_text(source):
+            formula = parse(text, others=as_list(options.features))
+            codes += categories_named(text)
+            parts = (
+                formula.target,
+                formula.offset,
+                *(factor.expression for factor in formula.factors),
+            )
+            used = columns_named(*parts, codes, *options.roles[1:])
+            return Reading(
+                source, None if has_dot(text) and options.features is None else used, codes
+            )
         if options.features is None or source.in_memory:
             return Reading(source, codes=codes)
         return Reading(
             source, columns_named(as_list(options.features), codes, *options.roles), codes
         )
 
+    def _formula_text(self, source: ChunkSource) -> str | None:
+        """Only files need to know of a formula before they are read."""
+        if source.files is None or not looks_like_formula(text := self.options.roles.y):
+            return None
+        first = first_with_rows(source.files, source.options)
+        return (
+            None if text in reader_of(source.files, source.options).header(first.path)[0] else text
+        )
+
     def run(self, reading: Reading) -> Findings:
+        own = replace(self, is_only=reading.source.in_memory)
+        if (
+            looks_like_formula(self.options.roles.y)
+            and self.options.missing == "impute"
+            and not own.is_only
+        ):
+            if not reading.source.rereadable:
+                refuse_second_pass()
+            own = replace(own, fills=_means(reading, self.options))
+        return own._run(reading)
+
+    def _run(self, reading: Reading) -> Findings:
         """If a column proves to be text after it looked like numbers, this starts again."""
         try:
             return reading.total(self._findings, Findings.merged) or Findings({}, 0, frozenset())
@@ -77,7 +118,7 @@ class FirstPass:
                 raise
         reading.codes.add(clash.column)
         try:
-            findings = replace(self, texts=self.texts | {clash.column}).run(reading)
+            findings = replace(self, texts=self.texts | {clash.column})._run(reading)
         except ValueError as error:
             raise (error if isinstance(error, Clash) else clash) from None
         if not _is_text(findings.total, clash.column):
@@ -91,7 +132,9 @@ class FirstPass:
         if named := (frame := training_frame(chunk.X, options)) is not None:
             from ..frames.chunk_schema import learn_chunk
 
-            schema, table, orders, gaps = learn_chunk(frame, options, self.texts)
+            schema, table, orders, gaps = learn_chunk(
+                frame, options, self.texts, self.fills, self.is_only
+            )
         else:
             table = on_host(table_of(chunk.X, *options.roles))
             schema, gaps = numbered_schema(table.numbers[0].shape[1]), ()
@@ -131,11 +174,11 @@ class FirstPass:
     def _tally(self, like: Tally, table: Table, has_gaps: bool) -> Tally:
         schema, loss = like.schema, self.purpose.loss
         old: list[Any] = keys_of(schema, gaps=has_gaps)
-        gaps = [Term("", slice(0), ("",))] * (len(old) - len(schema.feature_names))
-        terms = [*schema.terms, *gaps] if schema.categories else []
+        gaps = [Term("", slice(0), ("",), ())] * (len(old) - len(schema.feature_names))
+        terms = [*schema.terms, *gaps] if any(term.n_levels for term in schema.terms) else []
         columns = Columns.of((table.start or 0) + table.n_rows, len(old), terms, "coarse")
         full_gram = bool(terms) or schema.impute or len(old) <= _MOST_PAIRED
-        rows = HostRows(table, np.float64, columns)
+        rows = Placement("numpy", np.dtype(float), columns, expand=expansion_of(schema)).rows(table)
         found = Statistics.of(
             rows, SQUARED if loss.classifies else loss, full_gram, self.purpose.extremes
         )
@@ -148,6 +191,29 @@ class FirstPass:
             old = [key if tally.present(key[0]) else None for key in old]
         places = positions(old, new, len(moments.shift))
         return replace(tally, extremes=tuple(picked(side, places, -np.inf) for side in extremes))
+
+
+def _means(reading: Reading, options: DataOptions) -> dict[Label, float]:
+    """A pass for what fills the gaps of each numeric column, which a formula's terms depend on."""
+    from ..frames.tabulation import learn_rows
+
+    def sums(chunk: Chunk) -> dict[Label, np.ndarray]:
+        schema, rows, _ = learn_rows(chunk.X, options.with_roles(chunk.roles(options.roles)), False)
+        weights = rows.counted_weights()
+        pairs = zip(
+            (c for c in schema.columns if not c.levels),
+            (x for piece in rows.pieces for x in piece.T),
+            strict=True,
+        )
+        return {c.name: np.array([c.fill, 1]) * weights[np.isfinite(x)].sum() for c, x in pairs}
+
+    totals = (
+        reading.total(sums, lambda a, b: {name: a.get(name, 0) + b.get(name, 0) for name in a | b})
+        or {}
+    )
+    return {
+        name: float(total / weight) if weight else 0.0 for name, (total, weight) in totals.items()
+    }
 
 
 def _fewer(labels: Iterable[Any]) -> frozenset[Label]:
@@ -164,8 +230,8 @@ def _is_text(tally: Tally, name: Label) -> bool:
     """Whether the whole column would count as a category, judged by the shares of its levels."""
     from ..frames.cells import infer
 
-    levels = next(column.levels for column in tally.schema.columns if column.name == name)
-    counts = [np.ceil(10**5 * tally.mean((name, level))) for level in levels]
+    levels = next(c.levels for c in tally.schema.columns if c.name == name and c.levels)
+    counts = [np.ceil(10**5 * tally.mean((name, level))) or 1 for level in levels]
     try:
         cells = np.repeat(np.array(levels, object), np.array(counts, int))
         return infer(cells, column_named(name), Table(0, ()).row, "")[0] == "category"

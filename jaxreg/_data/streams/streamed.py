@@ -14,11 +14,11 @@ from ..coding import Coding, Matcher, Purpose
 from ..dataset import Dataset, log_weights_of
 from ..faults import find_fault, too_large
 from ..labels import learn_classes, refuse_one_outcome, warn_of_twins
-from ..options import DataOptions, columns_named
+from ..options import DataOptions, columns_named, role_of
 from ..padding import resized_statistics, rounded_width
 from ..placement import Placement, place
-from ..schema import Label
 from ..table import Table, n_columns
+from ..terms import Label
 from .first_pass import Findings, FirstPass
 from .opening import Stream
 from .reading import Reading
@@ -127,12 +127,14 @@ def match_stream(stream: Stream, matcher: Matcher) -> Streamed:
     stream.source.check(options)
     tags, columns = columns_named(*options.tags.values()), None
     if coding.schema is not None:
-        features = [column.name for column in coding.schema.columns]
-        columns = list(
-            dict.fromkeys(
-                features + columns_named(*options.roles.otherwise(matcher.defaults)) + tags
-            )
-        )
+        features, roles = coding.schema.names, options.roles.otherwise(matcher.defaults)
+        if (
+            (formula := coding.schema.formula)
+            and isinstance(roles.y, str)
+            and roles.y == formula.text
+        ):
+            roles = roles._replace(y=formula.target)
+        columns = list(dict.fromkeys(features + columns_named(*roles) + tags))
     reading = Reading(
         stream.source, columns, coding.text_columns + tags, every_row=not matcher.has_y
     )
@@ -140,9 +142,9 @@ def match_stream(stream: Stream, matcher: Matcher) -> Streamed:
 
 
 def _no_table(coding: Coding) -> Table:
-    categories = coding.schema.categories if coding.schema else []
-    numbers = np.zeros((0, coding.n_features - sum(len(term.features) for term in categories)))
-    return Table(0, (numbers,), (np.zeros(0, np.int32),) * len(categories), start=0)
+    count = sum(bool(column.levels) for column in coding.named.columns)
+    numbers = np.zeros((0, len(coding.named.columns) - count))
+    return Table(0, (numbers,), (np.zeros(0, np.int32),) * count, start=0)
 
 
 def learn_stream(X: Stream | Tally, options: DataOptions, purpose: Purpose) -> Streamed:
@@ -171,9 +173,12 @@ def learn_stream(X: Stream | Tally, options: DataOptions, purpose: Purpose) -> S
     is_numbered = classes is None or (
         classes == numbers and findings.labels <= set(numbers) and not tally.has_offset
     )
+    roles = options.roles
+    if settled.formula is not None and settled.formula.offset is not None:
+        roles = roles._replace(offset=role_of(settled.formula.offset))
     matcher = Matcher(
         coding,
-        DataOptions(options.roles, missing="raise" if options.missing == "raise" else "drop"),
+        DataOptions(roles, missing="raise" if options.missing == "raise" else "drop"),
     )
     return Streamed(
         outline, coding, Tables(reading, matcher), known if is_numbered else None, findings.tallies

@@ -12,8 +12,9 @@ from ..._core.statistics import Moments
 from ..._runtime.messages import InputError
 from ..._runtime.modes import eagerly
 from ..padding import resized_statistics, rounded_width
-from ..schema import Clash, Column, Label, Order, Schema
-from .column_keys import VALUE, ColumnKey, keys_of, picked, positions, relaid
+from ..schema import Clash, Order, Schema
+from ..terms import VALUE, Column, Label
+from .column_keys import ColumnKey, keys_of, picked, positions, relaid
 
 _KINDS = {"number": "numbers", "date": "dates", "category": "text"}
 
@@ -72,7 +73,7 @@ class Tally:
         for column, order in zip(self.schema.columns, self.orders, strict=True):
             if order:
                 column = replace(column, levels=_in_order(column, order))
-            elif column.fill is not None:
+            elif column.fill is not None and self.schema.formula is None:
                 share, gap = self.present(column.name), self.mean((column.name, VALUE), column.fill)
                 column = replace(column, fill=column.fill + gap / share if share else 0.0)
             columns.append(column)
@@ -84,7 +85,10 @@ class Tally:
         moments, extremes = self._as(schema, keys)
         if extremes is None:
             return Statistics(moments, None)
-        is_level = np.array([key is not VALUE for _, key in keys] + [False] * self.n_targets)
+        terms = [term for term in schema.terms for _ in term.keys]
+        is_level = np.array([term.is_category for term in terms] + [False] * self.n_targets)
+        has_zeros = np.array([term.has_values for term in terms] + [False] * self.n_targets)
+        extremes = [np.where(has_zeros, np.maximum(side, 0), side) for side in extremes]
         high, low = (np.where(np.isinf(side), 0, side) for side in extremes)
         return Statistics(moments, (np.where(is_level, 1.0, high), np.where(is_level, 0.0, low)))  # type: ignore[arg-type]
 
@@ -92,13 +96,19 @@ class Tally:
         if not other.n_rows or not self.n_rows:
             return self if self.n_rows else other
         _require_alike(self, other)
-        theirs = {
-            c.name: (c, order)
-            for c, order in zip(other.settled().columns, other.orders, strict=True)
-        }
+        _require_same_formula(self.schema, other.schema)
+        theirs = dict(
+            zip(
+                _identities(other.schema),
+                zip(other.settled().columns, other.orders, strict=True),
+                strict=True,
+            )
+        )
         columns, orders = [], []
-        for column, order in zip(self.settled().columns, self.orders, strict=True):
-            their_column, their_order = theirs[column.name]
+        for own, column, order in zip(
+            _identities(self.schema), self.settled().columns, self.orders, strict=True
+        ):
+            their_column, their_order = theirs[own]
             weights = [t.present(column.name) * float(t.moments.weight) for t in (self, other)]
             columns.append(_joined(column, their_column, *weights))
             orders.append(order if order == their_order else ())
@@ -109,7 +119,7 @@ class Tally:
             if getattr(ours, role) is None
         }
         schema = replace(ours, columns=tuple(columns), **names)
-        if schema.categories:
+        if any(column.levels for column in columns):
             from ..frames.levels import check_width
 
             check_width(columns)
@@ -142,10 +152,10 @@ class Tally:
 
     def _as(self, schema: Schema, keys: list[ColumnKey]) -> tuple[Any, Any]:
         """For `keys` of a schema that has all these levels, however it spells them."""
-        wanted = {column.name: column for column in schema.columns}
+        wanted = dict(zip(_identities(schema), schema.columns, strict=True))
         columns, refills = [], {}
-        for column in self.schema.columns:
-            theirs = wanted[column.name]
+        for own, column in zip(_identities(self.schema), self.schema.columns, strict=True):
+            theirs = wanted[own]
             if column.fill is not None and theirs.fill is not None:
                 refills[column.name] = theirs.fill - column.fill
             columns.append(replace(column, levels=_respelled(column, theirs)))
@@ -159,6 +169,50 @@ def empty_tally() -> Tally:
     none = np.zeros(0)
     moments: Any = np.float64(0), np.int64(0), none, none, none, np.zeros((0, 0))
     return Tally(Schema(()), (), Moments(*moments), (none, none), False, True)
+
+
+def _identities(schema: Schema) -> list[Any]:
+    """What tells its columns apart. Without a formula, a blank one may yet change its kind."""
+    return [c.name if schema.formula is None else (c.name, bool(c.levels)) for c in schema.columns]
+
+
+def _require_same_formula(a: Schema, b: Schema) -> None:
+    if a.formula is None and b.formula is None:
+        return
+    ours, theirs = (
+        (
+            s.formula.target.tree,
+            s.formula.transform,
+            s.formula.intercept,
+            s.formula.products,
+            [f.expression.tree for f in s.formula.factors],
+        )
+        if s.formula
+        else None
+        for s in (a, b)
+    )
+    if ours != theirs or a.formula is None or b.formula is None:
+        raise InputError("These rows were taken with different formulas; give all the same one.")
+    for one, other in zip(a.formula.factors, b.formula.factors, strict=True):
+        if one.is_category != other.is_category:
+            raise Clash(
+                "Column {column!r} holds numbers in some rows and text in others. Correct it, or "
+                "write it as C(...).",
+                column=one.expression.columns[0],
+            )
+        if one.basis != other.basis:
+            raise InputError(
+                "{name} was learned from each part of the rows by itself, so they cannot be "
+                "merged. Give a spline knots, lower_bound and upper_bound, and poly raw=True.",
+                name=one.name,
+            )
+    if {c.name: c.fill for c in a.columns if not c.levels} != {
+        c.name: c.fill for c in b.columns if not c.levels
+    }:
+        raise InputError(
+            "Each part filled its gaps with its own means, so the terms of a formula cannot be "
+            'merged; use `missing="drop"`.'
+        )
 
 
 def _require_alike(a: Tally, b: Tally) -> None:

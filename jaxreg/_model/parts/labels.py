@@ -11,7 +11,8 @@ from ..._core.block import Params
 from ..._core.checks import is_labelled
 from ..._core.penalties import Penalty
 from ..._data.arrays import shared_index
-from ..._data.schema import Column, Schema, numbered_schema, plain
+from ..._data.schema import Schema, numbered_schema, plain
+from ..._data.terms import Column
 
 P = ParamSpec("P")
 T = TypeVar("T")

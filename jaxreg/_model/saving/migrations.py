@@ -53,7 +53,7 @@ def _column(old: Fields) -> Fields:
 def _schema(old: Fields) -> Fields:
     baseline = not old.pop("every_level")
     columns = (replace(c, baseline=baseline and c.kind == "category") for c in old["columns"])
-    return old | {"columns": tuple(columns)}
+    return old | {"columns": tuple(columns), "formula": None}
 
 
 def _provenance(old: Fields) -> Fields:

@@ -14,8 +14,12 @@ from ..._core.loss import Loss
 from ..._core.losses import built_in_losses
 from ..._core.scaling import Scaler
 from ..._core.statistics import Moments
-from ..._data.schema import Column, Schema
+from ..._data.formulas.bases import Basis
+from ..._data.formulas.expressions import Expression
+from ..._data.formulas.formula import Factor, Formula, Part
+from ..._data.schema import Schema
 from ..._data.streams.tallies import Tally
+from ..._data.terms import Column
 from ..._solvers.descent.checkpoint import Checkpoint
 from ..._solvers.descent.solver import GradientDescent
 from ..._solvers.exact import Exact
@@ -80,7 +84,12 @@ RECORDS = {
     "Provenance": _record(
         Provenance, "scaling intercept dtype device versions weighted has_offset"
     ),
-    "Schema": _record(Schema, "columns impute target offset weights"),
+    "Schema": _record(Schema, "columns impute target offset weights formula"),
+    "Formula": _record(Formula, "text target transform offset intercept factors products parts"),
+    "Factor": _record(Factor, "name expression is_category basis reference"),
+    "Expression": _record(Expression, "text tree"),
+    "Basis": _record(Basis, "kind size degree knots lower upper recurrence"),
+    "Part": _record(Part, "term factors reduced"),
     "Column": _record(Column, "name kind levels fill baseline zone"),
     **{name: _of_loss(cls) for name, cls in built_in_losses().items()},
     "UnsavedLoss": _record(UnsavedLoss, "description has_link"),

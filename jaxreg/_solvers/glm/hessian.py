@@ -17,7 +17,7 @@ from ..._runtime.pytrees import pytree, static
 from .objectives import Objective
 
 
-class Basis(NamedTuple):
+class Whitening(NamedTuple):
     """Coordinates for each output's parameters in which the features are uncorrelated."""
 
     matrix: jax.Array
@@ -33,7 +33,7 @@ class HessianSums:
 
 
 def hessian_sums(
-    block: Block[Design], objective: Objective, theta: jax.Array, basis: Basis | None
+    block: Block[Design], objective: Objective, theta: jax.Array, basis: Whitening | None
 ) -> HessianSums:
     """A kernel, whose total is for `hessian_of`."""
     if objective.coupled:
@@ -42,7 +42,7 @@ def hessian_sums(
 
 
 def _sums(
-    block: Block[Design], objective: Objective, theta: jax.Array, basis: Basis | None
+    block: Block[Design], objective: Objective, theta: jax.Array, basis: Whitening | None
 ) -> HessianSums:
     (batch, prediction), dense = (
         objective.predict(block, theta),
@@ -55,7 +55,7 @@ def _sums(
     return HessianSums(hessian(batch, objective.loss, prediction, batch.y), dense)
 
 
-def hessian_of(objective: Objective, found: HessianSums, basis: Basis | None) -> jax.Array:
+def hessian_of(objective: Objective, found: HessianSums, basis: Whitening | None) -> jax.Array:
     """`(groups, size, size)`, in the basis if there is one."""
 
     def turned(matrix: jax.Array) -> jax.Array:

@@ -22,7 +22,7 @@ from ..lasso.active_set import minimize_quadratic, steepest_slope
 from ..problem import Spec
 from .barrier import is_sharp
 from .base import LineSearchSolver
-from .hessian import Basis, HessianSums, hessian_of, hessian_sums
+from .hessian import HessianSums, Whitening, hessian_of, hessian_sums
 from .objectives import Objective, Point
 
 MOST_PARAMETERS = 12_000
@@ -63,7 +63,7 @@ class Newton(LineSearchSolver):
         one = jnp.full(1, problem.spec.intercept, problem.dtype)
         if objective.smooth:
             early = objective.coupled | (gram.condition > epsilon(one) ** -0.4)
-            basis = Basis(_bordered(gram.root, one), early)
+            basis = Whitening(_bordered(gram.root, one), early)
             ridge = dot(gram.root.T * problem.terms.l2[:, 0], gram.root)
             null = _bordered(
                 jnp.eye(problem.n_features, dtype=one.dtype) - ridge, jnp.ones_like(one)
@@ -111,7 +111,7 @@ class _Memory(NamedTuple):
 
 @pytree
 class _Newton:
-    basis: Basis | None
+    basis: Whitening | None
     """With a smooth penalty, steps are found in a basis where the features are uncorrelated. It
     leaves out the directions of lost rank, so the answer has the least norm."""
     gram: jax.Array
