@@ -1,7 +1,11 @@
 from . import plot as plot
 from ._analysis.groups.grouping import Groups as Groups
 from ._analysis.groups.grouping import fit_groups as fit_groups
+from ._analysis.inference.comparison import compare as compare
 from ._analysis.inference.diagnostics import influence as influence
+from ._analysis.inference.effects import marginal_effects as marginal_effects
+from ._analysis.inference.hypotheses import lr_test as lr_test
+from ._analysis.inference.hypotheses import wald_test as wald_test
 from ._analysis.inference.intervals import predict_interval as predict_interval
 from ._analysis.inference.summarizing import summarize as summarize
 from ._analysis.inference.summary import Summary as Summary
@@ -17,7 +21,9 @@ from ._core.losses import Gamma as Gamma
 from ._core.losses import Huber as Huber
 from ._core.losses import Logistic as Logistic
 from ._core.losses import Multinomial as Multinomial
+from ._core.losses import NegativeBinomial as NegativeBinomial
 from ._core.losses import Poisson as Poisson
+from ._core.losses import Probit as Probit
 from ._core.losses import Quantile as Quantile
 from ._core.losses import Squared as Squared
 from ._core.losses import Tweedie as Tweedie

@@ -12,6 +12,7 @@ except ModuleNotFoundError as error:
         "jaxreg.sklearn needs scikit-learn; run `pip install 'jaxreg[sklearn]'`.", name=error.name
     ) from error
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -35,6 +36,8 @@ class _Estimator(BaseEstimator):
         scaling: str | None,
         fit_intercept: bool,
         random_state: Any,
+        missing: str,
+        unseen: str,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -42,11 +45,13 @@ class _Estimator(BaseEstimator):
         self.scaling = scaling
         self.fit_intercept = fit_intercept
         self.random_state = random_state
+        self.missing = missing
+        self.unseen = unseen
 
     def _checked(self, X: Any, y: Any, weights: Any, **options: Any) -> tuple[Any, Any, Any]:
         """A frame stays one, so that its categories are coded. Rows pair by position, not index."""
         if not hasattr(X, "columns") or y is None:
-            X, y = validate_data(self, X, y, **options)
+            X, y = validate_data(self, X, y, **self._array_checks, **options)
         else:
             y = validate_data(self, y=y, **options)
             X = validate_data(self, X, skip_check_array=True)
@@ -67,13 +72,25 @@ class _Estimator(BaseEstimator):
             scaling=self.scaling,
             intercept=self.fit_intercept,
             weights=weights,
+            missing=self.missing,
         )
 
     def _predict(self, X: Any, **options: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
         by_name = hasattr(X, "columns") and hasattr(self, "feature_names_in_")
-        X = validate_data(self, X, reset=False, skip_check_array=by_name or self._has_levels)
-        return predict(self.model_, X, **options)
+        as_it_is = by_name or self._has_levels
+        X = validate_data(self, X, reset=False, skip_check_array=as_it_is, **self._array_checks)
+        unseen: Any = self.unseen
+        return predict(self.model_, X, unseen=unseen, **options)
+
+    @property
+    def _array_checks(self) -> dict[str, Any]:
+        return {"ensure_all_finite": self.missing == "raise" or "allow-nan"}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "impute"
+        return tags
 
     @property
     def _has_levels(self) -> bool:
@@ -103,6 +120,9 @@ class Regressor(RegressorMixin, _Estimator):
         scaling: "standard", "minmax" or None. The penalty is on the scaled features.
         fit_intercept: Whether to fit one.
         random_state: The seed of a solver that draws at random.
+        missing: "raise", "impute", or "drop", which leaves incomplete rows out of training.
+        unseen: For a level that training did not see, as a rare one in a fold, the "average" level
+            by default, or "raise".
 
     >>> Regressor().fit([[1.0], [2.0], [4.0]], [3.0, 5.0, 9.0]).coef_.tolist()
     [2.0]
@@ -118,6 +138,8 @@ class Regressor(RegressorMixin, _Estimator):
         scaling: str | None = "standard",
         fit_intercept: bool = True,
         random_state: Any = None,
+        missing: str = "raise",
+        unseen: str = "average",
     ) -> None:
         self.loss = loss
         super().__init__(
@@ -127,6 +149,8 @@ class Regressor(RegressorMixin, _Estimator):
             scaling=scaling,
             fit_intercept=fit_intercept,
             random_state=random_state,
+            missing=missing,
+            unseen=unseen,
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -150,7 +174,8 @@ class Classifier(ClassifierMixin, _Estimator):
     """Logistic regression, or multinomial for over two classes, with the options of `Regressor`.
 
     The default is a faint ridge, since classes that can be separated have no optimum without one.
-    Pass `alpha=0` for maximum likelihood, which `jaxreg.summarize` needs.
+    Pass `alpha=0` for maximum likelihood, which `jaxreg.summarize` needs. `class_weight` is
+    "balanced" or a dict by class, and multiplies the rows' weights.
     """
 
     def __init__(
@@ -162,7 +187,11 @@ class Classifier(ClassifierMixin, _Estimator):
         scaling: str | None = "standard",
         fit_intercept: bool = True,
         random_state: Any = None,
+        missing: str = "raise",
+        unseen: str = "average",
+        class_weight: Any = None,
     ) -> None:
+        self.class_weight = class_weight
         super().__init__(
             alpha=alpha,
             l1_ratio=l1_ratio,
@@ -170,6 +199,8 @@ class Classifier(ClassifierMixin, _Estimator):
             scaling=scaling,
             fit_intercept=fit_intercept,
             random_state=random_state,
+            missing=missing,
+            unseen=unseen,
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -180,10 +211,18 @@ class Classifier(ClassifierMixin, _Estimator):
         if (count := len(self.classes_)) < 2:
             raise ValueError("y has only one class; a classifier needs two or more.")
         numbers = np.searchsorted(self.classes_, y).clip(max=count - 1)
+        if self.class_weight is not None:
+            weights = np.ones(len(y)) if weights is None else weights
+            weights = weights * self._class_weights(np.bincount(numbers, weights))[numbers]
         self._fit(X, numbers, Logistic() if count == 2 else Multinomial(count), weights)
         self.coef_ = np.atleast_2d(self.model_.coef.T)
         self.intercept_ = np.atleast_1d(self.model_.intercept)
         return self
+
+    def _class_weights(self, totals: np.ndarray) -> np.ndarray:
+        if self.class_weight == "balanced":
+            return totals.mean() / totals
+        return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
 
     def predict(self, X: Any) -> np.ndarray:
         numbers = self._predict(X, output="label")

@@ -88,6 +88,6 @@ def test_predict_and_score_name_the_cause():
         jaxreg.predict(X, model)
 
 
-def test_a_frame_with_traced_weights_is_refused():
+def test_traced_weights_cannot_choose_the_rows_to_drop():
     with pytest.raises(TypeError, match="only outside jit"):
-        jax.jit(lambda w: jaxreg.fit(pd.DataFrame(X), Y, weights=w))(np.ones(6))
+        jax.jit(lambda w: jaxreg.fit(pd.DataFrame(X), Y, weights=w, missing="drop"))(np.ones(6))

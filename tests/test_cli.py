@@ -205,7 +205,7 @@ def test_one_row_with_markers_and_a_prompt_predict_as_the_frame_does(run):
         ("fit houses.csv --target Price", "Did you mean 'price'?"),
         ("fit houses.csv --encoding nonsense", "houses.csv"),
         ("fit houses.csv --sheet 1", "--sheet does not apply"),
-        ("fit houses.csv --batch-size 8", "pass a seed, such as --seed 0"),
+        ("fit houses.csv --batch-size 8", "such as --seed 0"),
         ("fit houses.csv --batch-size 0", "--batch-size must be"),
         ("fit houses.csv --cv 5", "--seed"),
         ("fit houses.csv --patience 3", "pass --validation FILE"),

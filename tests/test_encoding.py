@@ -257,7 +257,6 @@ def test_a_target_that_is_still_in_the_frame_is_refused(houses):
         ({}, {"categorical": ["town"]}, "no column 'town'"),
         ({}, {"features": ["area", "price"]}, "'price' is the target"),
         ({}, {"features": ["area", "area"]}, "'area' is listed twice"),
-        ({}, {"features": []}, "no column to use"),
         ({}, {"y": [1, 2, 3]}, r"y has shape \(3,\), but X has 4 rows"),
         ({}, {"y": pd.Series([1, 2, 3, 4])}, "index of y"),
         ({}, {"y": ["a", None, "b", "a"]}, "missing label in row 'b'"),

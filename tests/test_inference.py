@@ -287,7 +287,7 @@ def test_gradient_descent_is_accepted_once_it_has_converged():
         ({"cov": "HC4"}, "cov must be 'classical'"),
         ({"cov": "cluster"}, "needs `cluster`"),
         ({"cov": "HC1", "cluster": np.arange(120)}, "use cov='cluster'"),
-        ({"cluster": np.arange(5)}, "one label per row"),
+        ({"cluster": np.arange(5)}, "one value per row"),
         ({"cluster": np.zeros(120)}, "only one label"),
         ({"cluster": [1.0, 2.0, np.nan] * 40}, "missing label in row 2"),
         ({"level": 95}, "such as 0.95"),

@@ -82,7 +82,7 @@ def test_a_large_model_is_cut_short(model):
     )
     lines = repr(large).splitlines()
     assert len(lines) == 16
-    assert lines[-2:] == ["  and 88 more features in .coef", "  and 2 more columns in .coef"]
+    assert lines[-2:] == ["  and 88 more features in .params", "  and 2 more columns in .params"]
 
 
 def test_traced_batched_and_mapped_models(model):

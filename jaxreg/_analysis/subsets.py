@@ -72,4 +72,5 @@ def indexed(models: Model, index: int | None) -> Model:
 
     learned = {name: getattr(models, name) for name in Fitted.__dataclass_fields__}
     with usual_modes(x64=models.coef.dtype == np.float64):
-        return replace(models, **jax.tree.map(pick, learned))
+        learned = jax.tree.map(pick, learned)
+    return replace(models, **learned, loss=models.loss.with_estimate(learned["estimate"]))

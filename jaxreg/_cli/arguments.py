@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from .._version import __version__
 from .messages import SOLVERS, tell
 
-PENALTIES = ("ridge", "lasso", "elasticnet")
+PENALTIES = ("ridge", "lasso", "elasticnet", "none")
 
 _COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
 _COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "nargs": "+", "action": "extend"}
@@ -35,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("fit", "FILE...", "fit a model to a table, and report on it", _fit_flags),
         ("predict", "MODEL [FILE]", "write predictions as CSV, or ask for a row", _predict_flags),
         ("summarize", "MODEL FILE...", "standard errors, tests and limits", _summarize_flags),
+        ("compare", "FILE MODEL...", "the summaries of models side by side", _compare_flags),
     ):
         usage = f"jaxreg {name} {usage} [options]"
         command = commands.add_parser(name, help=summary, description=summary, usage=usage)
@@ -62,6 +63,8 @@ def _fit_flags(parser: argparse.ArgumentParser) -> None:
     flag("--categorical", **_COLUMNS, help="categories, although they hold numbers")
     flag("--weights", **_COLUMN, help="each row's weight")
     flag("--offset", **_COLUMN, help="a known term of the linear prediction")
+    flag("--exposure", **_COLUMN, help="what a count is in proportion to, such as years at risk")
+    flag("--trials", **_COLUMN, help="how many trials the target counts the successes of")
     flag("--missing", choices=("raise", "drop", "impute"), help="default: raise an error")
 
     flag = parser.add_argument_group("model").add_argument
@@ -69,17 +72,20 @@ def _fit_flags(parser: argparse.ArgumentParser) -> None:
     flag("--delta", **_NUMBER, help="where the Huber loss turns linear, in the target's units")
     flag("--quantile", dest="q", **_NUMBER, help="the quantile to fit (default: 0.5)")
     flag("--power", **_NUMBER, help="the Tweedie power")
+    flag("--theta", **_NUMBER, help="the negative binomial's (default: estimated)")
     flag("--scaling", choices=("standard", "minmax", "none"), help="default: standard")
     flag("--intercept", **_EITHER, help="default: with one")
 
     flag = parser.add_argument_group("penalty").add_argument
-    flag("--penalty", choices=PENALTIES, help="needs --alpha or --cv")
+    flag("--penalty", choices=PENALTIES, help="needs --alpha or --cv; none with --cv only scores")
     flag("--alpha", **_NUMBER, help="its strength")
     flag("--l1-ratio", **_NUMBER, help="the elastic net's share of L1 (default: 0.5)")
     flag("--factors", **_NUMBERS, help="each coefficient's share of the penalty")
     flag("--lower", **_NUMBERS, help="a bound on all coefficients, or on each, in original units")
     flag("--upper", **_NUMBERS, help="likewise")
     flag("--cv", **_COUNT, help="choose alpha with N folds (default penalty: lasso); needs --seed")
+    flag("--groups", **_COLUMN, help="keep the rows of each of its groups in one fold")
+    flag("--forward", **_SWITCH, help="rows are in order of time: test each fold on all before it")
     flag("--alphas", **_NUMBERS, help="how many strengths to try (default: 100), or a list of them")
     flag("--one-se", **_SWITCH, help="take the largest alpha within one standard error of the best")
 
@@ -113,6 +119,8 @@ def _predict_flags(parser: argparse.ArgumentParser) -> None:
     flag("--keep", **_COLUMNS, help="columns of FILE to copy beside the predictions")
     flag("--unseen", choices=("raise", "average"), help="for a new level (default: raise an error)")
     flag("--offset", **_COLUMN, help="default: the column that the fit used")
+    flag("--exposure", **_COLUMN, help="likewise")
+    flag("--trials", **_COLUMN, help="give the expected successes, and not the probability")
 
     group = parser.add_argument_group("what to predict")
     flag = group.add_mutually_exclusive_group().add_argument
@@ -120,7 +128,7 @@ def _predict_flags(parser: argparse.ArgumentParser) -> None:
         ("labels", "only a classifier's likeliest class"),
         ("probabilities", "only a classifier's probabilities"),
         ("linear", "the linear prediction, before the link"),
-        ("intervals", "with confidence and prediction limits, after least squares"),
+        ("intervals", "with limits for the mean, and after least squares for one row"),
     ):
         flag(f"--{kind}", dest="kind", action="store_const", const=kind, help=about)
     group.add_argument("--level", **_NUMBER, help="the coverage of the limits (default: 0.95)")
@@ -134,12 +142,32 @@ def _summarize_flags(parser: argparse.ArgumentParser) -> None:
     flag("files", metavar="FILE", nargs="+", help="the rows that it was fitted on")
     flag("--json", **_SWITCH, help="report as JSON")
     flag("--plot", metavar="IMAGE", help="draw the limits, leverage and Cook's distance")
-    flag("--cov", choices=("classical", "HC0", "HC1", "HC2", "HC3"), help="default: classical")
-    flag("--cluster", **_COLUMN, help="allow for errors that are related within its groups")
+    flag("--terms", **_SWITCH, help="also test each term, such as a category, as a whole")
+    flag("--test", metavar="TEXT", action="append", help="also test, such as 'a = 2 * b, c = 1'")
+    flag("--effects", **_SWITCH, help="also give each column's average marginal effect")
+    _inference_flags(parser)
+
+
+def _compare_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("file", metavar="FILE", help="the rows that they were fitted on")
+    flag("models", metavar="MODEL", nargs="+", help="files from jaxreg fit --save")
+    flag("--format", choices=("text", "html", "latex"), default="text", help="default: text")
+    flag("--lr-test", **_SWITCH, help="test each model against the one before, which it contains")
+    _inference_flags(parser)
+
+
+def _inference_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    kinds = "classical", "HC0", "HC1", "HC2", "HC3", "HAC"
+    flag("--cov", choices=kinds, help="default: classical for least squares and GLMs, else HC1")
+    flag("--cluster", **_COLUMNS, help="allow for errors that are related within their groups")
+    flag("--lags", **_COUNT, help="allow for errors that are related this many rows apart")
     flag("--level", **_NUMBER, help="the coverage of the limits (default: 0.95)")
+    flag("--exponentiate", **_SWITCH, help="show odds ratios or rate ratios")
     flag("--use-t", **_EITHER, help="Student's t (default: for classical least squares)")
     flag("--weights-are", **_WEIGHTS_ARE)
-    for role in ("target", "weights", "offset"):
+    for role in ("target", "weights", "offset", "exposure", "trials"):
         flag(f"--{role}", **_COLUMN, help="default: the column that the fit used")
 
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from .arguments import make_parser
 from .messages import describe_error, one_line_warnings, tell
 
-_MODULES = {name: f".{name}_command" for name in ("fit", "predict", "summarize")}
+_MODULES = {name: f".{name}_command" for name in ("fit", "predict", "summarize", "compare")}
 _MISTAKE, _INTERRUPTED, _BROKEN_PIPE = 1, 130, 141
 
 

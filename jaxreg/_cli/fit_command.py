@@ -10,7 +10,7 @@ import numpy as np
 import jaxreg
 
 from .._data.formulas.parsing import categories_named, has_dot
-from .._data.options import looks_like_formula
+from .._data.options import Roles, looks_like_formula
 from .._data.schema import Schema
 from .._model.model import Model
 from .._runtime.messages import InputError
@@ -88,10 +88,22 @@ def _refuse_date(rows: Any, first: str) -> None:
 def _train(args: Namespace, X: Any, options: dict[str, Any]) -> tuple[Model, Any]:
     if args.cv is None:
         return jaxreg.fit(X, **options), None
+    if args.forward:
+        options["folds"] = _forward(X, args.cv)
     search = jaxreg.cross_validate(X, **options)
     if not args.one_se:
         return search.model, search
     return search.path[search.alphas.tolist().index(search.alpha_1se)], search
+
+
+def _forward(X: Any, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Equal runs of rows at the end, each to be predicted from all rows before it."""
+    if not hasattr(X, "iloc") or not 0 < count < len(X):
+        raise ValueError(
+            "--forward needs one file in memory (--no-stream), with more rows than folds."
+        )
+    rows, size = np.arange(len(X)), len(X) // (count + 1)
+    return [(rows[:start], rows[start : start + size]) for start in rows[-count * size :: size]]
 
 
 def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, Any]:
@@ -106,7 +118,7 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
     brought = {"offset"} if earlier and earlier.formula and earlier.formula.offset else set()
     terms = {
         role: chosen(role, None if role in brought else getattr(earlier, role, None))
-        for role in ("weights", "offset")
+        for role in Roles._fields[1:] + ("groups",) * bool(args.groups)
     }
     excluded = chosen("exclude")
     categorical = chosen(
@@ -114,7 +126,7 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
         [c.name for c in columns if all(o.levels for o in columns if o.name == c.name)],
     )
     free = [name for name in table.index if name in categorical] + table.columns
-    free = [name for name in free if name not in excluded + terms["weights"] + terms["offset"]]
+    free = [name for name in free if name not in excluded and [name] not in terms.values()]
     formula = args.formula or (earlier.formula.text if earlier and earlier.formula else None)
     if formula:
         refuse(args, "target", "does not go with --formula, which names the target")
@@ -138,7 +150,9 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
             f"If they were not told apart, pass --separator."
         )
     if any(len(names) > 1 for names in terms.values()):
-        raise ValueError("--weights and --offset each take one column.")
+        raise ValueError(
+            "--weights, --offset, --exposure, --trials and --groups each take one column."
+        )
     # On resuming, the descent itself checks that the rows are the same.
     missing = "raise" if earlier is None else "impute" if earlier.impute else "drop"
     return {
@@ -161,6 +175,6 @@ def _panels(model: Model, X: Any, search: Any, is_sample: bool) -> list[Any]:
         panels.append(partial(plot.loss_curves, model, **({} if is_sample else {"X": X})))
     if model.info.path is not None and can_draw_path(model) and not is_sample:
         panels.append(partial(plot.descent_path, model, X))
-    if search is not None:
+    if search is not None and model.penalty is not None:
         panels += [partial(plot.cross_validation, search), partial(plot.path, search.path)]
     return panels

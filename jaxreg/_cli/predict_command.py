@@ -29,7 +29,7 @@ def run(args: Namespace) -> None:
         refuse(args, "unseen", "does not go with --intervals: a new level has no limits")
     else:
         refuse(args, "level weights weights_are", "needs --intervals")
-    options = given(args, "unseen offset level weights weights_are")
+    options = given(args, "unseen offset exposure trials level weights weights_are")
     if args.file is None:
         refuse(args, f"output keep {READ_FLAGS}", "needs a FILE of rows to predict")
         ask(model, args.kind, **options)
@@ -55,7 +55,10 @@ def predictions(model: Model, X: pd.DataFrame, kind: str | None, **options: Any)
     if kind == "intervals":
         from .._analysis.inference.intervals import predict_interval
 
-        return predict_interval(model, X, **options)
+        limits = predict_interval(model, X, **options)
+        if limits.columns.nlevels == 1:
+            return limits
+        return limits.set_axis([f"{name}[{target}]" for target, name in limits.columns], axis=1)  # type: ignore[str-unpack]
 
     def columns(title: str, output: Any, names: list[Any]) -> dict[str, Any]:
         values = predict(model, X, output=output, **options)
@@ -73,14 +76,20 @@ def predictions(model: Model, X: pd.DataFrame, kind: str | None, **options: Any)
             table |= columns("prediction", "label", names)
         if kind != "labels":
             second = f"[{model.classes[1]}]" if model.classes and np.ndim(model.coef) == 1 else ""
-            table |= columns(f"probability{second}", "mean", names)
+            table |= columns(
+                "successes" if "trials" in options else f"probability{second}", "mean", names
+            )
     return pd.DataFrame(table, X.index)
 
 
 def _known_terms(model: Model, kind: str | None, options: dict[str, Any]) -> tuple[Any, ...]:
     """The columns that a prediction needs besides the features."""
-    roles = ["offset"]
-    if kind == "intervals" and options.get("weights_are") != "count":
+    roles = ["offset", "exposure"] + ["trials"] * ("trials" in options)
+    if len(given := options.keys() & {"offset", "exposure"}) == 1 and not (
+        model.provenance.has_offset and model.provenance.has_exposure
+    ):
+        roles = [role for role in roles if role in given or role == "trials"]
+    if kind == "intervals" and options.get("weights_are") != "count" and model.loss.quadratic:
         roles.append("weights")
     return tuple(
         columns_named(*(options.get(role, getattr(default_roles(model), role)) for role in roles))

@@ -18,6 +18,7 @@ _LABELS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "accuracy": "accuracy",
+    "auc": "AUC",
     "deviance": "mean deviance",
     "loss": "mean loss",
 }
@@ -56,6 +57,9 @@ def report_of(model: Model, X: Any, table: Input, search: Any) -> dict[str, Any]
     if search is not None:
         names = ("best_alpha", "alpha_1se", "alphas", "mean_loss", "stderr")
         report["cross_validation"] = {name: getattr(search, name) for name in names}
+        report["held_out_score"] = {
+            k: v for k, v in search.score._asdict().items() if v is not None
+        }
     return report
 
 
@@ -68,7 +72,9 @@ def _heading(model: Model, report: dict[str, Any], target_is_default: bool) -> l
     target = report["target"]
     target = ", ".join(target) if isinstance(target, tuple) else target
     if model.classes is not None and np.ndim(model.coef) == 1:
-        target += f", the log odds of {model.classes[1]!r}"
+        scale = "log odds" if model.loss.ratio else "probit"
+        event = "a success" if model.provenance.has_trials else repr(model.classes[1])
+        target += f", the {scale} of {event}"
     if target_is_default:
         target += " (the first column; --target names another)"
     rows = f"{report['n_rows']:,} used, {report['rows_dropped']:,} dropped"
@@ -92,7 +98,7 @@ def _terms(model: Model) -> list[str]:
 
 
 def _quality(model: Model, report: dict[str, Any]) -> list[str]:
-    shown = ["accuracy"] if model.loss.classifies else ["r2", "rmse", "mae"]
+    shown = ["accuracy", "auc"] if model.loss.classifies else ["r2", "rmse", "mae"]
     if model.loss.homogeneity is None:
         shown.append("deviance" if model.loss.is_likelihood else "loss")
     rows = [[_LABELS[name], f"{report['score'][name]:.7g}"] for name in shown]
@@ -100,7 +106,9 @@ def _quality(model: Model, report: dict[str, Any]) -> list[str]:
         rows.append(["final loss, scaled", f"{report['scaled_loss']:.7g}"])
         if np.size(watched := model.info.validation_history):
             rows.append(["best validation loss", f"{np.nanmin(watched):.7g}"])
-    if search := report.get("cross_validation"):
+    if held_out := report.get("held_out_score"):
+        rows += [[f"held-out {_LABELS[name]}", f"{held_out[name]:.7g}"] for name in shown]
+    if (search := report.get("cross_validation")) and model.penalty is not None:
         rows.append(["best alpha", f"{search['best_alpha']:.7g}"])
         rows.append(["its held-out loss", f"{np.nanmin(search['mean_loss']):.7g}"])
         rows.append(["alpha within one error", f"{search['alpha_1se']:.7g}"])

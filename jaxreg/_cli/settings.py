@@ -40,10 +40,15 @@ def model_settings(args: Namespace, earlier: Model | None) -> dict[str, Any]:
     if args.scaling:
         settings["scaling"] = None if args.scaling == "none" else args.scaling
     if args.cv is None:
-        refuse(args, "alphas one_se", "needs --cv")
+        refuse(args, "alphas one_se groups forward", "needs --cv")
         return settings
     refuse(args, "alpha", "is what --cv chooses; leave one of them out")
     refuse(args, f"resume validation {_DESCENT_FLAGS}", "does not go with --cv")
+    if args.penalty == "none":
+        refuse(args, "alphas one_se", "needs a penalty")
+        settings["penalty"] = None
+    if args.forward:
+        refuse(args, "groups seed", "does not go with --forward")
     if args.alphas:
         is_count = len(args.alphas) == 1 and args.alphas[0].is_integer()
         settings["alphas"] = int(args.alphas[0]) if is_count else args.alphas
@@ -59,7 +64,10 @@ def _loss(args: Namespace) -> Loss | None:
         for f in fields(kind)
         if getattr(args, f.name, None) is not None
     }
-    name = args.loss or next(iter(owners.values()), None)
+    name = args.loss and args.loss.lower().replace("-", "").replace("_", "")
+    name = name or next(
+        iter(owners.values()), "logistic" if args.trials and not args.resume else None
+    )
     if name is None:
         return None
     if name not in kinds:
@@ -76,8 +84,9 @@ def _loss(args: Namespace) -> Loss | None:
 def _penalty(args: Namespace) -> Penalty | None:
     name = args.penalty or (args.l1_ratio is not None and "elasticnet") or (args.cv and "lasso")
     each = {k: v[0] if len(v) == 1 else v for k, v in given(args, "factors lower upper").items()}
-    if not name:
-        refuse(args, "alpha factors", "needs --penalty ridge, lasso or elasticnet")
+    if not name or name == "none":
+        refuse(args, "alpha factors l1_ratio", "needs --penalty ridge, lasso or elasticnet")
+        refuse(args, "lower upper" if args.cv else "", "does not go with --cv and no penalty")
         return jaxreg.Ridge(0.0, **each) if each else None
     if name != "elasticnet":
         refuse(args, "l1_ratio", f"belongs to --penalty elasticnet, not {name}")

@@ -1,5 +1,7 @@
 """The log density of y where its mean is y itself, given its precision, for each family."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln, xlogy
@@ -17,6 +19,23 @@ def binomial(y: jax.Array, trials: jax.Array) -> jax.Array:
 def poisson(y: jax.Array, exposure: jax.Array) -> jax.Array:
     count = y * exposure
     return xlogy(count, count) - count - gammaln(count + 1)
+
+
+def negative_binomial(y: jax.Array, theta: jax.Array) -> jax.Array:
+    """The log-gamma function's values would cancel for a large θ, so their difference is written
+    out: eight steps up, and then Stirling's series."""
+
+    def series(z: jax.Array) -> jax.Array:
+        terms = jnp.array([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], y.dtype)
+        return jnp.polyval(terms, 1 / z / z) / z
+
+    def steps(first: int) -> jax.Array:
+        return jnp.log(math.prod(1 + y / (theta + i) for i in range(first, first + 4)))
+
+    high = theta + 8
+    rising = (y + high - 0.5) * jnp.log1p(y / high) - y + y * jnp.log1p(8 / theta)
+    rising += series(y + high) - series(high) - steps(0) - steps(4)
+    return rising - (y + theta) * jnp.log1p(y / theta) + xlogy(y, y) - gammaln(y + 1)
 
 
 def gamma(y: jax.Array, precision: jax.Array) -> jax.Array:

@@ -65,6 +65,10 @@ class Loss(_Record):
     canonical: ClassVar[bool] = False
     """Whether the curvature does not depend on y, which saves inference a pass."""
 
+    has_log_link: ClassVar[bool] = False
+    ratio: ClassVar[str | None] = None
+    """What the exponential of a coefficient is called, if it means anything."""
+
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         raise NotImplementedError
 
@@ -113,6 +117,14 @@ class Loss(_Record):
 
     def rescaled(self, scale: jax.Array) -> Self:
         """The loss with the same optimum when y is divided by `scale`."""
+        return self
+
+    @property
+    def needs_estimate(self) -> bool:
+        """Whether the θ of its variance, μ + μ²/θ, is left for the fit to estimate."""
+        return False
+
+    def with_estimate(self, theta: ArrayLike | None) -> Self:
         return self
 
     def n_outputs(self, n_targets: int) -> int:

@@ -4,12 +4,13 @@ A loss is called as `loss(linear, y)` on arrays of one shape, where `linear` is 
 prediction. Likelihood losses are half the unit deviance, so they are 0 at a perfect prediction.
 """
 
+import math
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import xlogy
+from jax.scipy.special import log_ndtr, ndtr, ndtri, xlogy
 from jax.typing import ArrayLike
 
 from .._runtime.messages import InputError
@@ -17,6 +18,9 @@ from .._runtime.pytrees import static
 from . import densities
 from .checks import require
 from .loss import Corner, Loss
+
+LIKE_POISSON = 1e15
+"""The θ of counts that are not overdispersed."""
 
 
 class _OfResidual(Loss):
@@ -91,19 +95,37 @@ class Quantile(_OfResidual):
         )
 
 
-class Logistic(_Family):
-    """Log loss for two classes. y is two labels, or proportions from 0 to 1."""
+class _Binomial(_Family):
+    domain = "two class labels, or from 0 to 1 (counts of successes need their trials)"
+    classifies = True
 
-    domain = (
-        "two class labels, or from 0 to 1 (for counts of successes, their share of the trials, "
-        "with the trials as weights)"
-    )
-    classifies = canonical = True
+    def margin(self, change: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.where(y == 1, change, jnp.where(y == 0, -change, -jnp.abs(change)))
+
+    def accepts(self, y: jax.Array) -> jax.Array:
+        return (y >= 0) & (y <= 1)
+
+    def label(self, linear: jax.Array) -> jax.Array:
+        return (linear > 0).astype(linear.dtype)
+
+    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
+        return densities.binomial(y, precision)
+
+    @staticmethod
+    def _least(y: jax.Array) -> jax.Array:
+        """The log-likelihood of a share that is predicted exactly."""
+        return xlogy(y, jnp.where(y > 0, y, 1)) + xlogy(1 - y, jnp.where(y < 1, 1 - y, 1))
+
+
+class Logistic(_Binomial):
+    """Log loss for two classes. y is two labels, proportions, or successes out of `trials`."""
+
+    canonical = True
+    ratio = "odds ratio"
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
-        entropy = xlogy(y, jnp.where(y > 0, y, 1)) + xlogy(1 - y, jnp.where(y < 1, 1 - y, 1))
         likelier, odds = self._odds(linear)
-        return jnp.log1p(odds) + (likelier - y) * linear + entropy
+        return jnp.log1p(odds) + (likelier - y) * linear + self._least(y)
 
     def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         likelier, odds = self._odds(linear)
@@ -113,28 +135,40 @@ class Logistic(_Family):
         _, odds = self._odds(linear)
         return odds / (1 + odds) ** 2
 
-    def margin(self, change: jax.Array, y: jax.Array) -> jax.Array:
-        return jnp.where(y == 1, change, jnp.where(y == 0, -change, -jnp.abs(change)))
-
     def mean(self, linear: jax.Array) -> jax.Array:
         return jax.nn.sigmoid(linear)
 
     def link(self, mean: jax.Array) -> jax.Array:
         return jnp.log(mean) - jnp.log1p(-mean)
 
-    def accepts(self, y: jax.Array) -> jax.Array:
-        return (y >= 0) & (y <= 1)
+    def _odds(self, linear: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The likelier class and the odds against it, which keep digits that 1 - p would lose."""
+        return self.label(linear), jnp.exp(jnp.where(linear > 0, -linear, linear))
 
-    def label(self, linear: jax.Array) -> jax.Array:
-        return self._odds(linear)[0]
 
-    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
-        return densities.binomial(y, precision)
+class Probit(_Binomial):
+    """As `Logistic`, with the normal distribution function for the probability."""
+
+    def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
+        return self._least(y) - y * log_ndtr(linear, 6) - (1 - y) * log_ndtr(-linear, 6)
+
+    def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
+        return (1 - y) * self._hazard(linear) - y * self._hazard(-linear)
+
+    def curvature(self, linear: jax.Array, y: jax.Array) -> jax.Array:
+        up, down = self._hazard(linear), self._hazard(-linear)
+        return jnp.clip((1 - y) * up * (up - linear) + y * down * (down + linear), 0, 1)
+
+    def mean(self, linear: jax.Array) -> jax.Array:
+        return ndtr(linear)
+
+    def link(self, mean: jax.Array) -> jax.Array:
+        return ndtri(mean)
 
     @staticmethod
-    def _odds(linear: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The likelier class and the odds against it, which keep digits that 1 - p would lose."""
-        return (linear > 0).astype(linear.dtype), jnp.exp(jnp.where(linear > 0, -linear, linear))
+    def _hazard(z: jax.Array) -> jax.Array:
+        """The normal density over the tail above z."""
+        return jnp.exp(-(z**2) / 2 - log_ndtr(-z, 6)) / math.sqrt(2 * math.pi)
 
 
 class Multinomial(_Family):
@@ -146,6 +180,7 @@ class Multinomial(_Family):
     n_classes: int | None = static(default=None)
     domain = "a class number from 0 to n_classes - 1"
     classifies = coupled = canonical = True
+    ratio = "odds ratio"
 
     def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
         return jax.nn.logsumexp(linear, axis=-1, keepdims=True) - self._chosen(linear, y)
@@ -193,6 +228,9 @@ class Multinomial(_Family):
 
 
 class _LogLink(_Family):
+    has_log_link = True
+    ratio = "rate ratio"
+
     def margin(self, change: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.where(y == 0, -change, -jnp.abs(change))
 
@@ -220,6 +258,58 @@ class Poisson(_LogLink):
 
     def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
         return densities.poisson(y, precision)
+
+
+class NegativeBinomial(_LogLink):
+    """For counts with a variance of μ + μ²/`theta`, with the log link.
+
+    By default `fit` estimates theta by maximum likelihood, and `model.loss.theta` holds it. Counts
+    that are not overdispersed get 1e15, and so the fit of `Poisson`.
+    """
+
+    theta: ArrayLike | None = None
+
+    domain = "at least 0"
+
+    def __call__(self, linear: jax.Array, y: jax.Array) -> jax.Array:
+        mean, theta, count = jnp.exp(linear), self._theta, jnp.where(y > 0, y, 1)
+        shrunk = (1 + count / theta) * mean
+        own = _log_ratio((1 + mean / theta) * count, shrunk, count - mean)
+        return jnp.where(y > 0, y * own, 0) + theta * _log_ratio(mean + theta, y + theta, mean - y)
+
+    def gradient(self, linear: jax.Array, y: jax.Array) -> jax.Array:
+        return (jnp.exp(linear) - y) / (1 + jnp.exp(linear) / self._theta)
+
+    def curvature(self, linear: jax.Array, y: jax.Array) -> jax.Array:
+        excess = 1 + jnp.exp(linear) / self._theta
+        return jnp.exp(linear) / excess * ((1 + y / self._theta) / excess)
+
+    def accepts(self, y: jax.Array) -> jax.Array:
+        return y >= 0
+
+    def in_range(self) -> ArrayLike:
+        message = "NegativeBinomial's `theta` must be finite and above 0"
+        return require(self._theta, lambda theta: (theta > 0) & (theta < math.inf), message)
+
+    def log_density(self, y: jax.Array, precision: jax.Array) -> jax.Array:
+        return densities.negative_binomial(y * precision, self._theta * precision)
+
+    @property
+    def needs_estimate(self) -> bool:
+        return self.theta is None
+
+    def with_estimate(self, theta: ArrayLike | None) -> Self:
+        return self if theta is None else replace(self, theta=theta)
+
+    @property
+    def _theta(self) -> Any:
+        return LIKE_POISSON if self.theta is None else self.theta
+
+
+def _log_ratio(a: jax.Array, b: jax.Array, difference: jax.Array) -> jax.Array:
+    """log(a / b), with all its digits whether they are close or far apart."""
+    sign = jnp.where(difference < 0, -1, 1).astype(difference.dtype)
+    return sign * jnp.log1p(sign * difference / jnp.where(difference < 0, a, b))
 
 
 class Gamma(_LogLink):

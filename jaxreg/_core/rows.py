@@ -93,6 +93,10 @@ class Rows(Protocol):
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
         """The kernel's results on all blocks, one row for each row."""
 
+    def total(self, work: "Callable[[Rows], T]", combine: Callable[[T, T], T]) -> T:
+        """`work` on each part of the rows that is in memory at once, combined."""
+        return work(self)
+
     def take(self, indices: Any) -> Block[Design]:
         """The rows at these positions, which are all valid."""
         raise TypeError("These rows come only in their order.")

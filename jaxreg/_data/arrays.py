@@ -9,6 +9,8 @@ import numpy as np
 from .._core.checks import unmasked
 from .._runtime.messages import InputError
 from .._runtime.pytrees import is_traced
+from .counts import with_counts
+from .options import Roles
 from .schema import declared_order, plain
 from .table import Table
 from .terms import Label
@@ -48,7 +50,14 @@ def _converted(values: Any, name: str) -> Any:
         raise ValueError(f"The rows of {name} differ in length: {error}") from None
 
 
-def table_of(X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> Table:
+def table_of(
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+) -> Table:
     """The table of these arrays, which may be JAX arrays. A flat X is one column."""
     X = as_array(X, "X")
     if X.ndim not in (1, 2):
@@ -57,8 +66,7 @@ def table_of(X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> 
     if X.shape[1] == 0:
         raise InputError("`X` has no columns; a model needs a feature.")
     n = len(X)
-    if weights is not None or offset is not None:
-        shared_index(y, weights, offset)
+    shared_index(y, weights, offset, exposure, trials)
     targets = _names_of(y)
     if (
         isinstance(targets, tuple)
@@ -66,15 +74,17 @@ def table_of(X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> 
         and set(offset.columns) == set(y.columns)
     ):
         offset = offset[list(y.columns)]
-    return Table(
-        n,
-        (X,),
-        y=None if y is None else by_row(as_array(y, "y", text=True), "y", n, 2),
-        weights=None if weights is None else by_row(as_array(weights, "weights"), "weights", n, 1),
-        offset=None if offset is None else by_row(as_array(offset, "offset"), "offset", n, 2),
-        targets=targets,
-        class_order=declared_order(y),
-    )
+    own = arrays_of(Roles(y, weights, offset, exposure, trials), n)
+    table = Table(n, (X,), (), *own[:3], targets=targets, class_order=declared_order(y))
+    return with_counts(table, own.exposure, own.trials)
+
+
+def arrays_of(roles: Roles, n_rows: int) -> Roles:
+    def array(name: str, values: Any) -> Any:
+        most_axes = 2 if name in ("y", "offset") else 1
+        return by_row(as_array(values, name, text=name == "y"), name, n_rows, most_axes)
+
+    return Roles(*(a if a is None else array(name, a) for name, a in roles._asdict().items()))
 
 
 def _names_of(y: Any) -> Label:
@@ -82,12 +92,12 @@ def _names_of(y: Any) -> Label:
     return None if name == "" else name
 
 
-def shared_index(y: Any = None, weights: Any = None, offset: Any = None, **more: Any) -> Any:
+def shared_index(*roles: Any, **more: Any) -> Any:
     """The index of those that are pandas objects, beside an X that has none.
 
     Different indexes are refused, since nothing tells whose order the rows of X are in.
     """
-    given = (("y", y), ("weights", weights), ("offset", offset), *more.items())
+    given = (*zip(Roles._fields, roles, strict=False), *more.items())
     labelled = [(name, values.index) for name, values in given if hasattr(values, "iloc")]
     for name, index in labelled[1:]:
         if not index.equals(labelled[0][1]):

@@ -9,7 +9,7 @@ from .._core.checks import unmasked
 from .._core.loss import Loss
 from .._runtime.messages import Absent, InputError
 from .._runtime.pytrees import is_traced
-from .arrays import by_row, shared_index, table_of
+from .arrays import arrays_of, shared_index, table_of
 from .formulas.formula import Formula
 from .labels import learn_classes, refuse_one_outcome, warn_of_twins, with_class_numbers
 from .options import NO_ROLES, DataOptions, Roles, looks_like_formula
@@ -112,16 +112,12 @@ def learn_table(
     if traced and is_frame(X) and options.missing == "raise":  # A frame reads only the others.
         from .frames.tabulation import learn
 
-        schema, table = learn(
-            X, options.with_roles(options.roles._replace(**dict.fromkeys(traced))), baselines
-        )
-        table = replace(
-            table,
-            **{
-                name: by_row(a, name, table.n_rows, 1 if name == "weights" else 2)
-                for name, a in traced.items()
-            },
-        )
+        if options.roles.exposure is not None or options.roles.trials is not None:
+            raise TypeError("Under jit, vmap and grad, `exposure` and `trials` need X as an array.")
+        concrete = options.with_roles(options.roles._replace(**dict.fromkeys(traced)))
+        schema, table = learn(X, concrete, baselines)
+        own = arrays_of(Roles(**traced), table.n_rows)
+        table = replace(table, **{name: getattr(own, name) for name in traced})
     elif (frame := training_frame(X, options)) is not None:
         from .frames.tabulation import learn
 

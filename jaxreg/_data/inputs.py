@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any
 
 from .coding import Coding, Matcher, Purpose, learn_table
+from .counts import check_counts
 from .dataset import Dataset, InMemory
 from .options import NO_ROLES, DataOptions, Roles
 from .streams.opening import Stream
@@ -15,6 +16,7 @@ from .streams.tallies import Tally
 def training_data(X: Any, options: DataOptions, purpose: Purpose) -> Dataset:
     """The data with a coding that is learned from it. For a stream, this is the first pass."""
     _refuse_path(X)
+    check_counts(options.roles, purpose.loss)
     if isinstance(X, Stream | Tally):
         return learn_stream(X, options, purpose)
     return InMemory(*learn_table(X, options, purpose.loss, purpose.baselines))

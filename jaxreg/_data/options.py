@@ -16,6 +16,8 @@ class Roles(NamedTuple):
     y: Any = None
     weights: Any = None
     offset: Any = None
+    exposure: Any = None
+    trials: Any = None
 
     def otherwise(self, defaults: "Roles") -> "Roles":
         return Roles(*(b if a is None else a for a, b in zip(self, defaults, strict=True)))

@@ -33,6 +33,8 @@ class Schema:
     weights: Label = None
     formula: Formula | None = None
     """With one, a column that is used both as numbers and as a category is listed twice."""
+    exposure: Label = None
+    trials: Label = None
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

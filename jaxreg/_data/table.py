@@ -45,8 +45,16 @@ class Table:
     """For each array of codes, what each row has in place of an indicator's 1, if any has."""
     reduced_codes: tuple[np.ndarray, ...] = ()
     """What a formula uses for `codes` where a first level is left out, if those differ."""
+    trials: np.ndarray | None = None
+    """If there are any, y is a share of them, and they are a factor of the weights."""
+    given: tuple[str, ...] = ()
+    """The roles besides y that the user gave, if exposure or trials are among them."""
     start: int | None = None
     """For a chunk of a stream, how many rows came before it."""
+
+    def has(self, role: str) -> bool:
+        """Whether the user gave these rows that role."""
+        return role in self.given if self.given else getattr(self, role, None) is not None
 
     @property
     def every_value(self) -> list[np.ndarray]:
@@ -102,7 +110,7 @@ def take(table: Table, rows: Any) -> Table:
 
     count = len(range(table.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
     numbers, codes = tuple(map(pick, table.numbers)), tuple(map(pick, table.codes))
-    roles = {name: pick(getattr(table, name)) for name in ("y", "weights", "offset")}
+    roles = {name: pick(getattr(table, name)) for name in ("y", "weights", "offset", "trials")}
     roles |= {name: tuple(map(pick, getattr(table, name))) for name in ("values", "reduced_codes")}
     roles |= {
         name: {key: pick(values) for key, values in getattr(table, name).items()}

@@ -12,8 +12,8 @@ from .._data.dataset import Dataset
 from .._data.faults import find_fault
 from .._data.formulas.parsing import has_dot
 from .._data.inputs import is_streamed, matching_data, training_data
-from .._data.options import DataOptions, Roles
-from .._data.schema import is_frame
+from .._data.options import DataOptions, Roles, role_of
+from .._data.schema import Schema, is_frame
 from .._data.table import n_columns
 from .._runtime.messages import InputError
 from .._runtime.modes import in_usual_modes
@@ -22,7 +22,7 @@ from .._solvers.descent import GradientDescent
 from .._solvers.descent.records import continued
 from .._solvers.solver import Run, Solver
 from .model import Model
-from .new_rows import default_roles, offset_for
+from .new_rows import default_roles, known_terms
 from .reporting import report
 from .task import Request, Task
 
@@ -50,6 +50,8 @@ def fit(
     intercept: bool = _DEFAULT,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     features: Any = None,
     categorical: Any = None,
     missing: str = _DEFAULT,
@@ -73,6 +75,8 @@ def fit(
         intercept: Whether to fit one, as by default. Without it, scaling never shifts.
         weights: One for each row, or a column name. Weight 0 is the same as deleting the row.
         offset: A known term of the linear prediction, or a column name.
+        exposure: What the mean of a log link is in proportion to, such as years at risk.
+        trials: For `Logistic` or `Probit`, how many trials y counts the successes of.
         features: The columns of a frame to use, or those that a formula's `.` stands for. By
             default, all that have no other role.
         categorical: Columns to treat as categories although they hold numbers.
@@ -96,7 +100,9 @@ def fit(
     settings = _usual(resume) | {
         name: value for name, value in given.items() if value is not _DEFAULT
     }
-    options = DataOptions(Roles(y, weights, offset), features, categorical, settings.pop("missing"))
+    options = DataOptions(
+        Roles(y, weights, offset, exposure, trials), features, categorical, settings.pop("missing")
+    )
     settings |= {
         "loss": as_loss(settings["loss"]),
         "solver": _solver_of(solver, validation, resume),
@@ -113,6 +119,7 @@ def fit(
         if resume is not None:
             info = continued(resume.info, model.info, model.solver.record_every)  # type: ignore[attr-defined]
             model = replace(model, info=task.placement.results(info))
+            model = replace(model, estimate=resume.estimate) if loss is _DEFAULT else model
     if not is_traced(model.info.status):
         report(model, data)
     return model
@@ -138,10 +145,7 @@ def _inherited(
     resume: Model, X: Any, options: DataOptions, purpose: Purpose
 ) -> tuple[DataOptions, Purpose]:
     """With the columns of the model to resume, and its way of coding them."""
-    schema, roles = (
-        resume.schema,
-        options.roles._replace(offset=offset_for(resume, X, options.roles.offset)),
-    )
+    schema, roles = resume.schema, known_terms(resume, X, options.roles)
     if schema is None:
         return options.with_roles(roles), purpose
     if (
@@ -161,9 +165,9 @@ def _inherited(
             defaults._replace(y=formula.text),
         )
         if formula.offset is not None:  # The formula brings it.
-            roles, defaults = options.roles, defaults._replace(offset=None)
+            roles = roles._replace(offset=options.roles.offset)
     return DataOptions(
-        roles.otherwise(defaults),
+        roles.otherwise(Roles(defaults.y, defaults.weights)),
         features if options.features is None else options.features,
         categorical if options.categorical is None else options.categorical,
         options.missing,
@@ -204,15 +208,19 @@ def _validation_data(
     data: Dataset, request: Request, options: DataOptions, X: Any, y: Any = None, offset: Any = None
 ) -> Dataset:
     coding = data.coding
-    if offset is None and data.outline.offset is not None:
-        offset = coding.schema and coding.schema.offset
-        if offset is None:
-            raise InputError("A fit with an offset needs `validation=(X, y, offset)`.")
+    schema = coding.schema or Schema(())
+    if schema.formula is not None and schema.formula.offset is not None:
+        schema = replace(schema, offset=role_of(schema.formula.offset))
+    roles = Roles(y, None, offset, None, schema.trials)
+    if offset is None:
+        roles = roles._replace(offset=schema.offset, exposure=schema.exposure)
+        if any(data.outline.has(r) and getattr(roles, r) is None for r in ("offset", "exposure")):
+            raise InputError("A fit with an offset or exposure needs `validation=(X, y, offset)`.")
+    if data.outline.has("trials") and roles.trials is None:
+        raise InputError("To have `validation`, give `trials` as the name of a column.")
     if y is None and not is_streamed(X):
         raise TypeError("validation must be (X, y), or (X, y, offset).")
-    own = DataOptions(
-        Roles(y, None, offset), missing="raise" if options.missing == "raise" else "drop"
-    )
+    own = DataOptions(roles, missing="raise" if options.missing == "raise" else "drop")
     loss = request.loss.with_classes(coding.classes and len(coding.classes))  # type: ignore[arg-type]
     held_out = matching_data(X, own, coding)
     held_out.require_passes()

@@ -3,6 +3,8 @@
 from functools import reduce
 from typing import Any
 
+from .._core.losses import SQUARED
+from .._data.counts import check_counts
 from .._data.options import DataOptions, Roles
 from .._data.streams.first_pass import FirstPass
 from .._data.streams.opening import Stream
@@ -19,6 +21,7 @@ def moments(
     *,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
     features: Any = None,
     categorical: Any = None,
     missing: str = "raise",
@@ -36,7 +39,8 @@ def moments(
     if is_traced([data for data in (X, y, weights, offset) if hasattr(data, "dtype")]):
         raise TypeError("moments works only outside jit, vmap and grad.")
     source = X.source if isinstance(X, Stream) else ChunkSource(lambda: [(X, None)], in_memory=True)
-    first_pass = FirstPass(DataOptions(Roles(y, weights, offset), features, categorical, missing))
+    check_counts(roles := Roles(y, weights, offset, exposure), SQUARED)
+    first_pass = FirstPass(DataOptions(roles, features, categorical, missing))
     return first_pass.run(first_pass.reading(source)).total
 
 

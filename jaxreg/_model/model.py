@@ -35,15 +35,17 @@ class Provenance:
     versions: tuple[tuple[str, str], ...]
     weighted: bool
     has_offset: bool
+    has_exposure: bool = False
+    has_trials: bool = False
 
 
 @cache
 def current_provenance(
-    scaling: str | None, intercept: bool, dtype: Any, weighted: bool, has_offset: bool
+    scaling: str | None, intercept: bool, dtype: Any, *roles: bool
 ) -> Provenance:
     versions = ("jaxreg", __version__), ("jax", jax.__version__), ("jaxlib", jaxlib.__version__)
     device = jax.devices()[0].device_kind
-    return Provenance(scaling, intercept, dtype.name, device, versions, weighted, has_offset)
+    return Provenance(scaling, intercept, dtype.name, device, versions, *roles)
 
 
 @pytree

@@ -13,6 +13,7 @@ from .._core.design import Design, WithIntercept, centred
 from .._core.loss import Loss
 from .._core.rows import Rows
 from .._core.step import linear_prediction
+from .._data.counts import check_counts
 from .._data.dataset import Dataset
 from .._data.faults import find_fault
 from .._data.inputs import is_streamed, matching_data
@@ -111,14 +112,14 @@ def data_for(
 ) -> Dataset:
     """Match rows to a model. The roles that they are to have default to the columns of the fit."""
     require_one_model(model)
-    y, weights, _ = default_roles(model)
-    roles = options.roles._replace(offset=offset_for(model, X, options.roles.offset))
-    defaults = Roles(y if has_y else None, weights if has_weights else None)
+    check_counts(options.roles._replace(y=model.formula), model.loss)
+    roles, defaults = known_terms(model, X, options.roles, has_y), default_roles(model)
+    defaults = Roles(defaults.y if has_y else None, defaults.weights if has_weights else None)
     return matching_data(X, options.with_roles(roles), model.coding, defaults, has_y)
 
 
 def default_roles(model: Model) -> Roles:
-    """The columns that were y, the weights and the offset in training."""
+    """The columns that had a role in training."""
     if (schema := model.schema) is None:
         return Roles()
     target: Any = (
@@ -132,19 +133,32 @@ def default_roles(model: Model) -> Roles:
             role_of(formula.target),
             offset if formula.offset is None else role_of(formula.offset),
         )
-    return Roles(target, schema.weights, offset)
+    return Roles(target, schema.weights, offset, schema.exposure, schema.trials)
 
 
-def offset_for(model: Model, X: Any, offset: Any) -> Any:
-    """The offset of new rows: the one given, or else the column that the fit named."""
-    if offset is not None or not model.provenance.has_offset:
-        return offset
-    if (name := default_roles(model).offset) is not None and (is_frame(X) or is_streamed(X)):
-        return name
-    raise InputError(
-        "The model was fitted with an offset, which these rows lack. Pass `offset=` for them, or "
-        "`offset=0` to leave it out, which after a log link gives rates."
-    )
+def known_terms(model: Model, X: Any, given: Roles, has_y: bool = True) -> Roles:
+    """With the offset, exposure and trials that new rows need, from the columns that the fit named.
+
+    If the fit had only one of the first two, either stands for it. `offset=0` leaves out both.
+    """
+    made, defaults = model.provenance, default_roles(model)
+    needed = {"offset": made.has_offset, "exposure": made.has_exposure}
+    is_zero = isinstance(given.offset, int | float) and given.offset == 0
+    has_one = given.offset is not None or given.exposure is not None
+    if is_zero or (has_one and not all(needed.values())):
+        needed = {}
+    needed["trials"] = made.has_trials and has_y
+    for role in (role for role, needs in needed.items() if needs and getattr(given, role) is None):
+        if (name := getattr(defaults, role)) is None or not (is_frame(X) or is_streamed(X)):
+            rates = ", or `offset=0` to leave it out, which after a log link gives rates"
+            raise InputError(
+                "The model was fitted with {what}, which these rows lack. Pass `{option}=` for them"
+                + f"{rates * (role != 'trials')}.",
+                what=role if role == "trials" else f"an {role}",
+                option=role,
+            )
+        given = given._replace(**{role: name})
+    return given
 
 
 def require_one_model(model: Model) -> None:

@@ -29,6 +29,8 @@ def predict(
     X: Any,
     *,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     unseen: Literal["raise", "average"] = "raise",
     output: Literal["mean", "linear", "label"] = "mean",
 ) -> Any:
@@ -41,6 +43,8 @@ def predict(
             the predictions are held in memory; its `map` gives them chunk by chunk.
         offset: The known term of the linear prediction. If the fit named a column as its offset,
             that is the default. After any other offset it must be given; 0 leaves it out.
+        exposure: Likewise. An exposure of 1 gives rates.
+        trials: If given, a probability is multiplied by them, which gives the expected successes.
         unseen: For a level that training did not see, "raise", or use the "average" level.
         output: "mean" is the expected y, so probabilities for a classifier: of `classes[1]` for
             `Logistic`. "linear" comes before the link and on the scale that a formula's
@@ -50,7 +54,7 @@ def predict(
     check_output(output, model.loss)
     X = np.asarray(X) if isinstance(X, int | float) else X
     one_row = getattr(X, "ndim", None) == 0 or is_one_row(model, X)
-    options = DataOptions(Roles(offset=offset), unseen=unseen)
+    options = DataOptions(Roles(None, None, offset, exposure, trials), unseen=unseen)
     data = data_for(model, as_one_row(X) if one_row else X, options, has_y=False)
 
     def predicted(table: Table) -> Any:
@@ -62,6 +66,7 @@ def predict(
                 new.raise_fault()
             if model.coef.ndim == 1 or (output == "label" and model.loss.coupled):
                 values = values[:, 0]
+            values = expected_successes(values, table, output)
             values = values[0] if one_row else values
             if output == "label":
                 return labels_of(model.classes, values, placement)
@@ -69,6 +74,12 @@ def predict(
 
     parts = list(data.each(predicted)) or [predicted(data.outline)]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def expected_successes(values: Any, table: Table, output: str) -> Any:
+    if table.trials is None or output != "mean":
+        return values
+    return (values.T * table.trials.astype(values.dtype)).T
 
 
 def check_output(output: str, loss: Loss) -> None:

@@ -39,6 +39,8 @@ def residuals(
     *,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     missing: str | None = None,
 ) -> Any:
     """Each row's residual, for any fit. A frame gives a Series, or a DataFrame for several targets.
@@ -57,7 +59,7 @@ def residuals(
     [-0.5, 1.0, -0.5]
     """
     check_choice("kind", kind, RowFigures._fields[2:])
-    new, figures = row_figures(model, X, Roles(y, weights, offset), missing)
+    new, figures = row_figures(model, X, Roles(y, weights, offset, exposure, trials), missing)
     values = getattr(figures, kind)
     if is_flat := model.coef.ndim == 1 or (kind == "deviance" and model.loss.coupled):
         values = values[:, 0]

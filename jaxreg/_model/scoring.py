@@ -10,6 +10,7 @@ from .._core.block import Block
 from .._core.design import Dense
 from .._core.linalg import as_stored, hypot, ratio, root
 from .._core.loss import Loss
+from .._core.rows import Rows
 from .._core.statistics import Moments, is_finite, merge_moments, moments_of
 from .._data.dataset import InMemory
 from .._data.options import DataOptions, Roles
@@ -22,6 +23,7 @@ from .._runtime.pytrees import cast, is_traced, pytree
 from .display import Grid, Page, is_numeric
 from .model import Model
 from .new_rows import NewRows, Predictor, data_for
+from .ranking import auc_of, merged_ranks, ranks
 
 
 class Score(NamedTuple):
@@ -41,15 +43,17 @@ class Score(NamedTuple):
     """The mean deviance, for least squares and the likelihood losses."""
     accuracy: jax.Array | None
     """The share of labels that are right, for a classifier."""
+    auc: jax.Array | None = None
+    """For a classifier, the area under the ROC curve: of several classes, each against the rest."""
 
     def __repr__(self) -> str:
-        shown = (f"{name}={value}" for name, value in self._rows())
+        shown = (f"{name}={value}" for name, value in self.rows())
         return f"Score({', '.join(shown)})"
 
     def _repr_html_(self) -> str:
-        return Page("Score", [Grid(self._rows(), headed=False)]).html()
+        return Page("Score", [Grid(self.rows(), headed=False)]).html()
 
-    def _rows(self) -> list[list[str]]:
+    def rows(self) -> list[list[str]]:
         given = ((name, value) for name, value in self._asdict().items() if value is not None)
         return [
             [name, f"{float(v):.6g}" if is_numeric(v) and not np.ndim(v) else repr(v)]
@@ -65,6 +69,8 @@ def score(
     *,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     missing: str = "raise",
     unseen: str = "raise",
 ) -> Score:
@@ -73,23 +79,45 @@ def score(
     `missing="drop"` leaves out incomplete rows. The other options are those of `fit` and `predict`.
     """
     data = data_for(
-        model, X, DataOptions(Roles(y, weights, offset), missing=missing, unseen=unseen)
+        model,
+        X,
+        DataOptions(Roles(y, weights, offset, exposure, trials), missing=missing, unseen=unseen),
     )
 
-    def errors_of(table: Table) -> Moments:
+    def errors_of(table: Table) -> Misses:
         new = NewRows.of(model, InMemory(table, data.coding))
         with new.placement.scope():
-            errors = moments_of(new.rows, Errors(new.predictor), full_gram=False)
-            if new.placement.kind != "traced" and not is_finite(errors):
+            misses = Misses.of(new.rows, new.predictor)
+            if new.placement.kind != "traced" and not is_finite(misses.errors):
                 new.raise_fault()
-            return errors
+            return misses
 
-    errors = data.total(errors_of, merge_moments)
-    if errors is None or not (is_traced(errors) or int(errors.count)):
+    misses = data.total(errors_of, Misses.merged)
+    if misses is None or not (is_traced(misses) or int(misses.errors.count)):
         raise no_rows()
     placement = place(data.outline, data.coding, model.coef, also=(model.coef.dtype,))
     with placement.scope():
-        return placement.results(score_of(errors, model.loss.refreshed(), model.at_center.size))
+        return placement.results(misses.score(model.loss.refreshed(), model.at_center.size))
+
+
+class Misses(NamedTuple):
+    """All that a `Score` needs of some rows. Those of two sets of rows can be merged."""
+
+    errors: Moments
+    ranked: Any
+
+    @classmethod
+    def of(cls, rows: Rows, predictor: Predictor) -> "Misses":
+        ranked = rows.map(ranks, predictor) if predictor.loss.classifies else None
+        return cls(moments_of(rows, Errors(predictor), full_gram=False), ranked)
+
+    def merged(self, other: "Misses") -> "Misses":
+        ranked = None if self.ranked is None else merged_ranks(self.ranked, other.ranked)
+        return Misses(merge_moments(self.errors, other.errors), ranked)
+
+    def score(self, loss: Loss, n_outputs: int) -> Score:
+        auc = None if self.ranked is None else auc_of(self.ranked)
+        return score_of(self.errors, loss, n_outputs)._replace(auc=auc)
 
 
 @pytree

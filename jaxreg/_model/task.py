@@ -14,7 +14,7 @@ from .._core.statistics import is_finite
 from .._core.status import Status
 from .._data.coding import Purpose
 from .._data.dataset import Dataset
-from .._data.options import check_choice
+from .._data.options import Roles, check_choice
 from .._data.padding import Columns
 from .._data.placement import Placement, place
 from .._data.schema import baselines_of
@@ -202,10 +202,10 @@ class Task:
         loss, penalty, solver, key = jax.tree.map(
             _unshared, (request.loss, request.penalty, request.solver, self.job.run.key)
         )
-        roles = table.weights is not None, table.offset is not None
+        roles = map(table.has, Roles._fields[1:])
         return Model(
             **vars(fitted),
-            loss=loss,
+            loss=loss.with_estimate(fitted.estimate),
             penalty=penalty,
             solver=solver,
             key=key,

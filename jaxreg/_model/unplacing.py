@@ -71,8 +71,13 @@ def _trimmed(fitted: Fitted, columns: Columns) -> Fitted:
     path = info.path and info.path._replace(coef=trim(info.path.coef, axis + 1))
     if covariance is not None:
         root: Any = square_root(covariance.root, p)
+        information = jax.tree.map(lambda own: square_root(own, p + 1), covariance.information)
         covariance = replace(
-            covariance, root=root, drift=trim(covariance.drift), withheld=trim(covariance.withheld)
+            covariance,
+            information=information,
+            root=root,
+            drift=trim(covariance.drift),
+            withheld=trim(covariance.withheld),
         )
     return replace(
         fitted,

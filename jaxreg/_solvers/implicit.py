@@ -20,9 +20,19 @@ from .._core.step import linear_prediction
 from .._runtime.modes import in_usual_modes
 from .mean_loss import slope_share
 from .problem import Coefficients, Problem
-from .solver import Solution
+from .solver import Run, Solution, Solver
 
 _MOST_PARAMETERS = 10_000
+
+
+def solved(
+    solver: Solver, problem: Problem, rows: Rows, run: Run, validation: Rows | None = None
+) -> Solution:
+    """The solver's solution. One that converges is differentiated at its optimum."""
+    if not (rows.traced and solver.converges):
+        return solver.solve(problem, rows, run, validation)
+    fixed = lax.stop_gradient((problem, rows, run, validation))
+    return at_optimum(lax.stop_gradient(solver).solve(*fixed), problem, rows)
 
 
 def at_optimum(solution: Solution, problem: Problem, rows: Rows) -> Solution:

@@ -44,6 +44,10 @@ class Solution:
     """For least squares: `root @ root.T` inverts the features' covariance, in original units."""
     residual_sd: jax.Array | None = None
     """With `root`: each target's root mean squared residual."""
+    information: jax.Array | None = None
+    """With `root`, for a GLM: as in `Covariance`."""
+    estimate: jax.Array | None = None
+    """Each target's θ, if the loss left that to the fit."""
     state: Any = None
     """Where a descent stopped."""
     records: Any = None

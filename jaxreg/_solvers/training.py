@@ -15,7 +15,9 @@ from .._core.scaling import Scaler
 from .._core.status import FAILED, Status, flag
 from .._runtime.programs import compiled_for
 from .._runtime.pytrees import is_traced, pytree, static
-from .implicit import at_optimum
+from .implicit import solved
+from .information import with_information
+from .overdispersion import solve_with_theta
 from .problem import Problem, Spec, pose
 from .solver import Run, Solution, Solver
 
@@ -48,20 +50,23 @@ class Info:
 
 @pytree
 class Covariance:
-    """What the intervals of least squares need to know of the training rows."""
+    """What intervals need to know of the training rows."""
 
     root: jax.Array
     """`root @ root.T` inverts the features' covariance, which is about 0 without an intercept."""
     drift: jax.Array
     """The features' means, less the model's `center`."""
     residual_sd: jax.Array
-    """Each target's root mean squared residual."""
+    """Each target's root mean squared Pearson residual. NaN if the fit is short of its optimum."""
     heaviest: Any
     """The greatest weight of a row. A level of no more may be a single row."""
     share: Any
     """The share of the weight that `root` and `drift` cover. A file leaves out such rows."""
     withheld: jax.Array
     """Which features told those rows from the others."""
+    information: jax.Array | None = None
+    """For each target of a GLM, a root that inverts the expected Hessian of the mean loss. Its rows
+    are for 1, and then for the features less their means (or as they are, with no intercept)."""
 
     def with_heaviest(self, heaviest: Any) -> "Covariance":
         xp: Any = jnp if is_traced(heaviest) else np
@@ -84,6 +89,8 @@ class Fitted:
     state: Any
     """Where gradient descent stopped, for `resume`."""
     covariance: Covariance | None
+    estimate: jax.Array | None
+    """The θ of a negative binomial, if it was estimated."""
 
 
 @pytree
@@ -101,11 +108,11 @@ def train(
 ) -> Fitted:
     """`problem` is that of these rows, if a pass has found it already."""
     problem = problem or pose(rows, job.spec, job.full_gram)
-    if rows.traced and job.solver.converges:
-        fixed = lax.stop_gradient((problem, rows, job.run, validation))
-        solution = at_optimum(lax.stop_gradient(job.solver).solve(*fixed), problem, rows)
+    if problem.spec.loss.needs_estimate:
+        problem, solution = solve_with_theta(job.solver, problem, rows, job.run, validation)
     else:
-        solution = job.solver.solve(problem, rows, job.run, validation)
+        solution = solved(job.solver, problem, rows, job.run, validation)
+    solution = with_information(job.solver, problem, rows, solution)
     # The records stay outside compiled code, which would otherwise depend on their length.
     fitted = fitted_of(problem, replace(solution, state=None, records=None), job.flat)
     if solution.records is None:
@@ -146,9 +153,9 @@ def fitted_of(problem: Problem, solution: Solution, flat: bool) -> Fitted:
         empty,
     )
     y_scaler = problem.y_scaler[0] if flat else problem.y_scaler
-    return Fitted(
-        coef, intercept, center, at_center, problem.scaler, y_scaler, info, None, covariance
-    )
+    estimate = jax.tree.map(lambda theta: theta[0] if flat else theta, solution.estimate)
+    parts = problem.scaler, y_scaler, info, None, covariance, estimate
+    return Fitted(coef, intercept, center, at_center, *parts)
 
 
 def _with_covariance(problem: Problem, solution: Solution) -> tuple[jax.Array, Covariance]:
@@ -159,5 +166,13 @@ def _with_covariance(problem: Problem, solution: Solution) -> tuple[jax.Array, C
     center = jnp.where(coarse, jnp.round(problem.center / grid) * grid, problem.center)
     drift = moments.shift[:p] - center + moments.remainder[:p]
     one = jnp.ones_like(moments.weight)
-    parts = solution.root, drift, solution.residual_sd, one, one, jnp.zeros(p, bool)
+    parts = (
+        solution.root,
+        drift,
+        solution.residual_sd,
+        one,
+        one,
+        jnp.zeros(p, bool),
+        solution.information,
+    )
     return center, Covariance(*parts)  # type: ignore[arg-type]

@@ -39,6 +39,8 @@ def coefficients(
             table[column].to_numpy().reshape(len(outputs), -1).T[-len(names) :]
             for column in ("coef", "upper")
         )
+        if fitted.ratio:
+            values, upper = np.log(values), np.log(upper)
         reach, label = upper - values, f"coefficient, with {100 * fitted.level:g}% limits"
     shown = _largest(values, most)
     part = f": the largest {len(shown)} of {len(names):,}" if len(shown) < len(names) else ""

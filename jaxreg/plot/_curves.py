@@ -31,6 +31,8 @@ def loss_curves(
     y: Any = None,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     band: float = 0.8,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -57,7 +59,9 @@ def loss_curves(
     lines, names, starts = [], [], []
     optima: list[float] = []
     for name, model in named.items():
-        surface = None if X is None else Surface(model, X, Roles(y, weights, offset))
+        surface = (
+            None if X is None else Surface(model, X, Roles(y, weights, offset, exposure, trials))
+        )
         every, watched = model.solver.record_every, model.info.validation_history  # type: ignore[attr-defined]
         least = _least_loss(model, surface)
         records, losses, middle = _losses_of(model, surface, -np.inf if least is None else least)
@@ -74,9 +78,10 @@ def loss_curves(
             names.append(f"{name}, validation" if named is models else "validation")
         if least is not None and not np.isclose(least, optima, rtol=1e-3).any():
             optima.append(least)
-    optima = [least for least in optima if least > 1e-6 * ax.dataLim.y0]  # A log scale has no 0.
+    lowest = ax.dataLim.y0
+    optima = [least for least in optima if least > 1e-6 * lowest]  # A log scale has no 0.
     guides = [ax.axhline(least, color="0.2", linestyle=":", linewidth=1.2) for least in optima]
-    if (bottom := min([ax.dataLim.y0, *optima])) > 0:
+    if (bottom := min([lowest, *optima])) > 0:
         top = min(ax.dataLim.y1, _HEADROOM * np.nanmax(np.concatenate(starts)))
         if top > 10 * bottom:
             ax.set_ylim(bottom / 1.2, top * 1.2)

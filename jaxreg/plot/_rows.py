@@ -20,14 +20,21 @@ _BINS = 10
 
 
 def predictions(
-    model: Model, X: Any, y: Any = None, *, offset: Any = None, ax: "Axes | None" = None
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Predicted against actual, for the complete rows. The arguments are those of `score`.
 
     For a classifier, each point is a tenth of the rows: their mean probability of a class against
     their share of it.
     """
-    rows, what = _rows_of(model, X, Roles(y, None, offset)), _target(model)
+    rows, what = _rows_of(model, X, Roles(y, None, offset, exposure, trials)), _target(model)
     labels = ("predicted probability", "observed share") if model.loss.classifies else None
     ax = axes_for(
         ax, "Predicted against actual", *labels or (f"predicted {what}", f"actual {what}")
@@ -39,14 +46,21 @@ def predictions(
 
 
 def residuals(
-    model: Model, X: Any, y: Any = None, *, offset: Any = None, ax: "Axes | None" = None
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Actual less predicted, against predicted. The arguments are those of `score`.
 
     Counts and amounts get deviance residuals, whose spread should not grow with the prediction,
     and classifiers the mean residual in each tenth of the rows.
     """
-    rows = _rows_of(model, X, Roles(y, None, offset))
+    rows = _rows_of(model, X, Roles(y, None, offset, exposure, trials))
     kind, heights = (
         ("deviance residual", rows.deviance)
         if _has_deviance(model.loss)
@@ -96,6 +110,8 @@ def qq(
     *,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Sorted deviance residuals against normal quantiles, with the line through their quartiles.
@@ -104,7 +120,7 @@ def qq(
     """
     from scipy.special import ndtri
 
-    rows = _rows_of(model, X, Roles(y, weights, offset))
+    rows = _rows_of(model, X, Roles(y, weights, offset, exposure, trials))
     ax = axes_for(
         ax,
         "Normal Q-Q",

@@ -30,6 +30,8 @@ def descent_path(
     *,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Two coefficients at each step of a descent, over the contours of the loss on these rows.
@@ -49,7 +51,7 @@ def descent_path(
     trails = {name: _trails(own, first) for name, own in named.items()}
     if not can_draw_path(first):
         raise ValueError("A path is drawn for one target, with two or more parameters.")
-    surface, center = Surface(first, X, Roles(y, weights, offset)), _center(first)
+    surface, center = Surface(first, X, Roles(y, weights, offset, exposure, trials)), _center(first)
 
     def loss_at(thetas: np.ndarray) -> np.ndarray:
         return surface.at(thetas[..., :-1, None], thetas[..., -1] - thetas[..., :-1] @ center)

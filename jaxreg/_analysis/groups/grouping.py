@@ -16,6 +16,7 @@ from ..._core.keys import key_words
 from ..._core.losses import SQUARED
 from ..._core.penalties import Penalty
 from ..._core.status import FAILED, Status
+from ..._data.counts import check_counts
 from ..._data.dataset import InMemory
 from ..._data.faults import find_fault
 from ..._data.formulas.checking import checked
@@ -30,8 +31,8 @@ from ..._data.schema import is_frame, plain
 from ..._data.table import take
 from ..._model.display import Grid, Page
 from ..._model.model import Model
-from ..._model.new_rows import Predictor, offset_for
-from ..._model.prediction import KERNELS, check_output, labels_of, predict
+from ..._model.new_rows import Predictor, known_terms
+from ..._model.prediction import KERNELS, check_output, expected_successes, labels_of, predict
 from ..._model.task import Request, Task
 from ..._runtime.messages import InputError, column_named
 from ..._runtime.modes import in_usual_modes
@@ -140,6 +141,8 @@ class Groups(Mapping[Any, Model]):
         X: Any,
         *,
         offset: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
         unseen: Literal["raise", "average"] = "raise",
         output: Literal["mean", "linear", "label"] = "mean",
     ) -> np.ndarray:
@@ -150,10 +153,11 @@ class Groups(Mapping[Any, Model]):
         model, schema = self._batches[0].models, self._levels.schema
         check_output(output, model.loss)
         groups = self._route(X)
-        offset = offset_for(model, X, offset)
+        roles = Roles(None, None, offset, exposure, trials)
+        check_counts(roles._replace(y=model.formula), model.loss)
         reading = leaving_gaps(schema) if schema.impute else replace(schema, formula=None)
         table = replace(model.coding, schema=reading).table(
-            X, DataOptions(Roles(offset=offset), unseen=unseen)
+            X, DataOptions(known_terms(model, X, roles, has_y=False), unseen=unseen)
         )
         checked(schema, table := self._levels.translate(table, groups, unseen))
         failed = self._status[groups] & FAILED != 0
@@ -169,7 +173,11 @@ class Groups(Mapping[Any, Model]):
             raise fault
         if model.coef.ndim == 2 or (output == "label" and model.loss.coupled):
             values = values[:, 0]
-        return labels_of(model.classes, values, placement) if output == "label" else values
+        return (
+            labels_of(model.classes, values, placement)
+            if output == "label"
+            else expected_successes(values, table, output)
+        )
 
     @cached_property
     def _numbers(self) -> tuple[Any, Any, Any]:
@@ -224,6 +232,8 @@ def fit_groups(
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     features: Any = None,
     categorical: Any = None,
     missing: str = "raise",
@@ -253,7 +263,9 @@ def fit_groups(
         frame = as_pandas(frame)
         frame = frame.iloc[:, [i for i, name in enumerate(source.names) if name not in keys]]
     request = Request(as_loss(loss), penalty, solver, scaling, intercept)
-    options = DataOptions(Roles(y, weights, offset), features, categorical, missing)
+    options = DataOptions(
+        Roles(y, weights, offset, exposure, trials), features, categorical, missing
+    )
     data = training_data(frame, options, request.purpose)
     schema = data.coding.named
     table = replace(data.outline, numbers=gapped_numbers(data, frame) or data.outline.numbers)

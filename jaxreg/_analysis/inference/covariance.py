@@ -1,15 +1,17 @@
 """The covariance of the coefficients: classical, robust to unequal variances, or clustered."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.loss import Loss
 from ..._data.options import check_choice
 from ..._runtime.messages import InputError
 from . import sums
+from .clusters import cluster_scatters, lagged_scatter
 from .optimum import Optimum, repeated
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster")
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 
 
 class Sandwich(NamedTuple):
@@ -19,6 +21,8 @@ class Sandwich(NamedTuple):
     middle: np.ndarray
     floor: np.ndarray
     """For each target, the variance in `middle` that rounding alone could have made."""
+
+    n_clusters: tuple[int, ...] = ()
 
     def of_terms(self, optimum: Optimum) -> np.ndarray:
         """That of the intercept and coefficients, over the basis's `units` and y's scale.
@@ -31,27 +35,36 @@ class Sandwich(NamedTuple):
         return np.where(blank[:, :, None] | blank[:, None, :], np.nan, matrices)
 
 
-def kind_of(cov: str, clustered: bool) -> str:
-    check_choice("cov", cov, KINDS)
+def kind_of(cov: str | None, loss: Loss, clustered: bool, lags: Any) -> str:
+    usual = "HAC" if lags is not None else "classical" if loss.is_likelihood else "HC1"
+    check_choice("cov", cov := cov or ("cluster" if clustered else usual), KINDS)
     if cov == "cluster" and not clustered:
         raise InputError("`cov='cluster'` needs `cluster`: a label for each row, or a column name.")
-    if clustered and cov.startswith("HC"):
+    if clustered and cov.startswith("H"):
         raise InputError(
-            "`cov={cov!r}` treats rows as independent; use `cov='cluster'` with `cluster`.", cov=cov
+            "`cov={cov!r}` knows no clusters; use `cov='cluster'` with `cluster`.", cov=cov
         )
+    if lags is not None and (cov != "HAC" or not isinstance(lags, int | np.integer) or lags < 0):
+        raise InputError("`lags` must be a whole number from 0 up, and goes with `cov='HAC'`.")
     return "cluster" if clustered else cov
 
 
-def covariance_of(optimum: Optimum, kind: str, clusters: tuple[np.ndarray, int] | None) -> Sandwich:
-    """`clusters` is the scatter of their gradients, and their number."""
+def covariance_of(optimum: Optimum, kind: str, ways: list[str], lags: int | None) -> Sandwich:
+    """`ways` are the tags of the clusters."""
     if kind == "classical":
-        noise = optimum.noise
-        return Sandwich(optimum.factors, noise[:, None, None] * np.eye(optimum.n_params), 0 * noise)
+        return _classical(optimum)
     optimum.require_freedom()
-    rows, point = optimum.rows, optimum.point
-    if clusters is not None:
-        scatter, count = clusters
-        scatter *= count / (count - 1) * (optimum.n_obs - 1) / optimum.df_resid
+    rows, point, counts = optimum.rows, optimum.point, []
+    scatter: Any
+    if kind == "cluster":
+        each = cluster_scatters(optimum.sample.new, point, ways)
+        scatter = sum(sign * count / (count - 1) * part for sign, part, count in each)
+        scatter *= (optimum.n_obs - 1) / optimum.df_resid
+        counts = [count for *_, count in each[: len(ways)]]
+    elif lags is not None:
+        if optimum.sample.counts or lags >= optimum.n_obs:
+            raise InputError("`cov='HAC'` needs one row for each time, and more rows than `lags`.")
+        scatter = lagged_scatter(optimum.sample.new, point, lags)
     elif kind in ("HC0", "HC1"):
         scatter = sums.matrices(sums.total(rows, sums.scatter, point, None, None))
         scatter *= optimum.n_obs / optimum.df_resid if kind == "HC1" else 1
@@ -69,4 +82,23 @@ def covariance_of(optimum: Optimum, kind: str, clusters: tuple[np.ndarray, int] 
     # left with the rounding of the residuals and the distance from there.
     eps, noise = optimum.basis.eps, optimum.pearson / optimum.n_obs
     floor = 4 * optimum.excess + eps**0.8 * noise
-    return Sandwich(optimum.observed_factors, outer.mT @ scatter @ outer, floor)
+    return Sandwich(optimum.observed_factors, outer.mT @ scatter @ outer, floor, tuple(counts))
+
+
+def _classical(optimum: Optimum) -> Sandwich:
+    """For a loss of the residual, that of errors which are alike in all rows, as Huber has it."""
+    noise, identity, sample = optimum.noise, np.eye(optimum.n_params), optimum.sample
+    if optimum.curvature is None:
+        return Sandwich(optimum.factors, noise[:, None, None] * identity, 0 * noise)
+    loss, (mean, variance) = sample.model.loss, optimum.curvature
+    if loss.homogeneity is None or (sample.weighted and not sample.counts):
+        raise InputError(
+            "Nothing tells the variance of a row under this loss and weights, so it has no "
+            "classical errors; use `cov='HC1'`."
+        )
+    if loss.corner is not None and loss.is_piecewise_linear:
+        q = float(loss.corner.share)  # type: ignore[arg-type]
+        noise = q * (1 - q) / mean / optimum.n_obs
+    else:
+        noise = noise * (1 + optimum.n_params / optimum.n_obs * variance / mean**2) ** 2
+    return Sandwich(identity[None], (noise / mean)[:, None, None] * identity, 0 * noise)

@@ -12,7 +12,7 @@ from ..._model.model import Model, output_names
 from ..._runtime.modes import in_usual_modes
 from . import sums
 from .optimum import optimum_of
-from .sample import options_for, sample_of
+from .sample import options_for, require_likelihood, sample_of
 
 
 @in_usual_modes
@@ -24,6 +24,8 @@ def influence(
     weights: Any = None,
     weights_are: str = "precision",
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     missing: str | None = None,
 ) -> pd.DataFrame:
     """Diagnostics for each row that took part in a fit. The arguments are those of `summarize`.
@@ -35,8 +37,12 @@ def influence(
     """
     require_in_memory(X)
     sample = sample_of(
-        model, X, options_for(model, X, Roles(y, weights, offset), missing), weights_are
+        model,
+        X,
+        options_for(model, X, Roles(y, weights, offset, exposure, trials), missing),
+        weights_are,
     )
+    require_likelihood(model, "influence")
     with sample.new.placement.scope():
         optimum = optimum_of(sample)
         factors = optimum.leverage_factors("influence")

@@ -1,5 +1,6 @@
-"""`predict_interval`: the uncertainty of predictions, from a least-squares model alone."""
+"""`predict_interval`: the uncertainty of predictions, from a model alone."""
 
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,13 +16,15 @@ from ..._data.placement import Placement
 from ..._data.schema import is_frame
 from ..._data.table import row_index
 from ..._model.display import spelt
-from ..._model.model import Model
+from ..._model.model import Model, output_names
 from ..._model.new_rows import NewRows, Predictor, data_for, undone
 from ..._model.null_space import null_space
-from ..._model.prediction import as_one_row, is_one_row
+from ..._model.prediction import as_one_row, expected_successes, is_one_row
 from ..._runtime.messages import InputError, Message, RankWarning, warn
 from ..._runtime.modes import in_usual_modes
+from ..._runtime.pytrees import cast
 from ..._solvers.training import Covariance
+from .basis import bordered
 from .sample import are_counts, check_level, check_model, too_few_rows
 from .summarizing import quantile
 from .sums import squared_lengths
@@ -36,59 +39,71 @@ def predict_interval(
     weights: Any = None,
     weights_are: str = "precision",
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
 ) -> pd.DataFrame:
     """Predictions with classical intervals. The training rows are not needed.
 
     The columns are `prediction`, its `stderr`, the confidence limits of the mean (`mean_lower`,
-    `mean_upper`), and the prediction limits of one new observation (`lower`, `upper`).
+    `mean_upper`), and for least squares the prediction limits of one new observation (`lower`,
+    `upper`). Several targets make an outer level of the columns.
 
     Args:
-        model: Least squares with one target, fitted by `Exact`, which is the default.
+        model: Least squares or a GLM, with no penalty, at its optimum.
         X: The new rows, as for `predict`.
         level: The coverage of both intervals.
         weights: After a fit with precisions, those of the new rows: one number, one for each row
             or a column name. The default is the column that the fit used.
         weights_are: What the weights of the fit were: "precision" or "count".
-        offset: As for `predict`.
+        offset: As for `predict`, as are `exposure` and `trials`.
     """
-    check_model(model, X, weights, offset)
+    roles = Roles(None, weights, offset, exposure, trials)
+    check_model(model, X, *roles)
     check_level(level)
-    covariance = _covariance_of(model)
-    counts, weight = are_counts(weights_are), float(model.info.weight)
+    covariance, counts = covariance_in(model), are_counts(weights_are)
+    unit, freedom = unit_of(model, counts)
+    new, precision = _rows_and_precisions(
+        model, as_one_row(X) if is_one_row(model, X) else X, roles, counts
+    )
+    reach, noise = quantile(level, freedom) * unit, unit.astype(new.placement.dtype)
+    with new.placement.scope():
+        spread = _spread_of(model, covariance, new.placement)
+        figures = np.asarray(new.map(_figures, spread, noise, reach.astype(noise.dtype)), float)
+    if not np.isfinite(figures).all():
+        new.raise_fault()
+    linear, distance, beyond, *of_mean = figures.transpose(1, 2, 0)
+    if beyond.any():
+        _report_beyond(new, beyond[0], covariance)
+    columns = dict(zip(("prediction", "stderr", "mean_lower", "mean_upper"), of_mean, strict=True))
+    if model.loss.quadratic:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            single = reach[:, None] * np.sqrt(distance + float(model.info.weight) / precision)
+        columns["lower"] = undone(model.transform, linear - single, np)
+        columns["upper"] = undone(model.transform, linear + single, np)
+    values = np.stack(list(columns.values()), axis=1)
+    values[:, 1:] = np.where(beyond[0], np.nan, values[:, 1:])
+    names: Any = list(columns)
+    if len(values) > 1:
+        names = pd.MultiIndex.from_product(
+            [pd.Index(output_names(model), tupleize_cols=False), names]
+        )
+    table = new.data.outline
+    values = expected_successes(values.reshape(len(names), -1).T, table, "mean")
+    return pd.DataFrame(values, row_index(table), names)
+
+
+def unit_of(model: Model, counts: bool) -> tuple[np.ndarray, float | None]:
+    """What each target's root is multiplied by to give errors, and for t the degrees of freedom."""
+    weight, deviation = (
+        float(model.info.weight),
+        np.asarray(covariance_in(model).residual_sd, float),
+    )
+    if not model.loss.has_dispersion:
+        return np.full(deviation.shape, weight**-0.5), None
     n_obs, rank = weight if counts else int(model.info.n_rows), int(model.info.rank)
     if n_obs <= rank:
         raise too_few_rows(n_obs, rank)
-    if is_one_row(model, X):
-        X = as_one_row(X)
-    new, precision = _rows_and_precisions(model, X, weights, counts, offset)
-    with new.placement.scope():
-        figures = np.asarray(new.map(_figures, _spread_of(model, covariance, new.placement)), float)
-    if not np.isfinite(figures).all():
-        new.raise_fault()
-    prediction, distance, beyond = figures.T
-    if beyond.any():
-        _report_beyond(new, beyond, covariance)
-    unit = np.asarray(covariance.residual_sd, float).item() / np.sqrt(n_obs - rank)
-    distance = np.where(beyond, np.nan, distance)
-    reach = quantile(level, n_obs - rank) * unit
-    with np.errstate(divide="ignore", invalid="ignore"):
-        mean, single = reach * np.sqrt(distance), reach * np.sqrt(distance + weight / precision)
-    columns: dict[str, Any] = {
-        "prediction": prediction,
-        "stderr": unit * np.sqrt(distance),
-        "mean_lower": prediction - mean,
-        "mean_upper": prediction + mean,
-        "lower": prediction - single,
-        "upper": prediction + single,
-    }
-    if model.transform is not None:
-        columns = {name: undone(model.transform, values, np) for name, values in columns.items()}
-        step = 1e-4 * unit * np.sqrt(distance)  # The error, to first order.
-        columns["stderr"] = (
-            undone(model.transform, prediction + step, np)
-            - undone(model.transform, prediction - step, np)
-        ) / 2e-4
-    return pd.DataFrame(columns, row_index(new.data.outline))
+    return deviation / np.sqrt(n_obs - rank), n_obs - rank if model.loss.quadratic else None
 
 
 def _report_beyond(new: NewRows, beyond: np.ndarray, covariance: Covariance) -> None:
@@ -108,29 +123,36 @@ def _report_beyond(new: NewRows, beyond: np.ndarray, covariance: Covariance) -> 
     warn(RankWarning("{rows} {cause}. Their limits are NaN.", rows=rows, cause=cause))
 
 
-def _covariance_of(model: Model) -> Covariance:
-    if not model.loss.quadratic:
-        raise ValueError(f"Intervals for new rows need least squares, not {spelt(model.loss)}.")
-    if model.coef.size != len(model.center):
-        raise InputError("A model keeps one error for all its targets; fit each target by itself.")
-    if model.covariance is None:
+def covariance_in(model: Model) -> Covariance:
+    if not model.loss.is_likelihood or model.loss.coupled:
         raise InputError(
-            "This model does not hold its features' covariance, which intervals need. Refit with "
-            "`solver=jaxreg.Exact()`, no penalty, and more rows than features."
+            "Intervals for new rows need least squares or a GLM of one mean, not {loss}.",
+            loss=spelt(model.loss),
+        )
+    full_rank = len(model.center) + model.provenance.intercept
+    if (
+        model.covariance is None
+        or np.isnan(model.covariance.residual_sd).any()
+        or (model.info.rank < full_rank and not model.info.aliased.any())
+    ):
+        raise InputError(
+            "This model does not hold the covariance of an optimum, which intervals need. Refit "
+            "with `solver=None`, no penalty, and more rows than features."
         )
     return model.covariance
 
 
-def _rows_and_precisions(
-    model: Model, X: Any, weights: Any, counts: bool, offset: Any
-) -> tuple[NewRows, Any]:
-
+def _rows_and_precisions(model: Model, X: Any, roles: Roles, counts: bool) -> tuple[NewRows, Any]:
     def rows_with(weights: Any) -> NewRows:
-        return NewRows.of(
-            model, data_for(model, X, DataOptions(Roles(None, weights, offset)), has_y=False)
-        )
+        options = DataOptions(roles._replace(weights=weights))
+        return NewRows.of(model, data_for(model, X, options, has_y=False))
 
+    weights = roles.weights
     require_in_memory(X)
+    if not model.loss.quadratic:
+        if weights is not None:
+            raise InputError("The limits of a mean do not depend on `weights`; leave them out.")
+        return rows_with(None), 1.0
     if counts and weights is not None:
         raise InputError("With counts, a new row is one observation; leave `weights` out.")
     if weights is None and not counts:
@@ -157,29 +179,43 @@ class _Spread(NamedTuple):
     """Factors for `squared_lengths` of the centred features."""
 
     root: Any
-    """Gives the variance of the mean, over that at the centre."""
+    """For each target, or for all alike: gives the variance of the linear prediction, in units."""
     lost: Any
     """If rank is lost, gives the distance from the span of the training rows."""
     slack: Any
     """Gives how much of that distance may be rounding."""
 
 
+def roots_of(model: Model, width: int) -> np.ndarray:
+    """Those of the covariance of θ, over `unit_of`, for features that are padded to `width`."""
+    covariance = covariance_in(model)
+    roots: Any = covariance.information
+    if roots is None:
+        roots = bordered(np.asarray(covariance.root, float))[None]
+        roots[0, 0, 0] = model.provenance.intercept / float(covariance.share) ** 0.5
+    return np.array([_about_center(model, root, width) for root in np.asarray(roots, float)])
+
+
+def _about_center(model: Model, root: np.ndarray, width: int) -> np.ndarray:
+    """From rows for 1 and the features less their means, to those of θ."""
+    drift, center = (np.asarray(a, float) for a in (covariance_in(model).drift, model.center))
+    whole, count = np.zeros((width + 1, width + 1)), root.shape[1]
+    whole[: len(center), :count] = root[1:]
+    whole[-1, :count] = root[0] + (-drift if model.provenance.intercept else center) @ root[1:]
+    return whole
+
+
 def _spread_of(model: Model, covariance: Covariance, placement: Placement) -> _Spread:
     parts = covariance.root, covariance.drift, model.center, model.scaler.scale[:, None]
     root, drift, center, scale = (np.asarray(part, float) for part in parts)
-    intercept, involved = (
-        model.provenance.intercept,
-        np.asarray(model.info.aliased | covariance.withheld),
-    )
+    involved, width = np.asarray(model.info.aliased | covariance.withheld), placement.columns.width
 
     def factor(columns: np.ndarray, constant: float) -> np.ndarray:
-        # Lengths are from the means, or without an intercept from 0.
-        whole = np.zeros((placement.columns.width + 1,) * 2, placement.dtype)
-        whole[-1, -1], whole[: len(columns), : columns.shape[1]] = constant, columns
-        whole[-1, : columns.shape[1]] = (-drift if intercept else center) @ columns
-        return whole
+        whole = np.pad(columns, ((1, 0), (1, 0)))
+        whole[0, 0] = constant
+        return _about_center(model, whole, width).astype(placement.dtype)
 
-    spread = factor(root, intercept / float(covariance.share) ** 0.5)
+    spread = roots_of(model, width).astype(placement.dtype)
     if not involved.any():
         return _Spread(spread, None, None)
     eps, null = np.finfo(model.coef.dtype).eps, null_space(root * scale, involved)
@@ -189,11 +225,29 @@ def _spread_of(model: Model, covariance: Covariance, placement: Placement) -> _S
     return _Spread(spread, factor(null / scale, 0), factor(slack, floor))
 
 
-def _figures(block: Block, predictor: Predictor, spread: _Spread) -> jax.Array:
-    """For each row: the prediction, its relative variance, and whether it cannot be estimated."""
-    X = predictor.batch(block).X
-    distance = squared_lengths(X, spread.root)
+def _figures(
+    block: Block, predictor: Predictor, spread: _Spread, unit: Any, reach: Any
+) -> jax.Array:
+    """For each row and target: the linear prediction, its variance in units, whether it cannot be
+    estimated, and the mean with its error and limits."""
+
+    def mean(linear: jax.Array) -> jax.Array:
+        return predictor.in_own_units(cast(predictor.loss, linear.dtype).mean(linear))
+
+    X, linear = predictor.batch(block).X, predictor.linear(block)
+    distance = jax.lax.map(partial(squared_lengths, X), spread.root).T
     beyond = jnp.zeros(len(distance), bool)
     if spread.lost is not None:
         beyond = squared_lengths(X, spread.lost) > squared_lengths(X, spread.slack)
-    return jnp.stack([predictor.linear(block)[:, 0], distance, beyond], axis=1)
+    value, error = jax.jvp(mean, (linear,), (unit * jnp.sqrt(distance) + jnp.zeros_like(linear),))
+    ends = [mean(linear + sign * reach * jnp.sqrt(distance)) for sign in (-1, 1)]
+    figures = (
+        linear,
+        distance,
+        beyond[:, None],
+        value,
+        abs(error),
+        jnp.minimum(*ends),
+        jnp.maximum(*ends),
+    )
+    return jnp.stack(jnp.broadcast_arrays(*figures), axis=1)

@@ -1,6 +1,6 @@
 """The shape of the loss around a model's coefficients, if they are at its minimum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,15 +20,14 @@ from ..._runtime.messages import InputError
 from ..._runtime.programs import compiled
 from ..._runtime.pytrees import cast
 from ..._solvers.gram import GramFactor, factor_gram
+from ..._solvers.information import FARTHEST
 from ..._solvers.mean_loss import Quadratic
 from ..._solvers.problem import Coefficients, Problem, problem_of
 from ..._solvers.refinement import Estimate, refine
 from . import sums
 from .basis import Directions
 from .sample import Sample, too_few_rows
-
-_FARTHEST = 0.1
-"""In standard errors, how far any combination of the coefficients may be from its optimum."""
+from .sparsity import bandwidth_of
 
 
 class _Slopes(NamedTuple):
@@ -39,6 +38,7 @@ class _Slopes(NamedTuple):
     excess: np.ndarray
     """How much lower the deviance is at the optimum."""
     factors: np.ndarray
+    curvature: Any = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,9 @@ class Optimum:
     """How much lower the deviance is at the very optimum."""
     factors: np.ndarray
     """For each target, or for all at once, `f @ f.T` inverts the expected Hessian in the basis."""
+    curvature: Any
+    """For a loss that is no likelihood, the mean and the variance of its second derivative. Its
+    Hessian is then the observed one, and `pearson` the mean of G² over that mean."""
 
     @property
     def rows(self) -> Rows:
@@ -82,7 +85,7 @@ class Optimum:
 
     @property
     def has_dispersion(self) -> bool:
-        return self.sample.model.loss.has_dispersion
+        return self.sample.model.loss.has_dispersion or self.curvature is not None
 
     @cached_property
     def noise(self) -> np.ndarray:
@@ -99,7 +102,7 @@ class Optimum:
     @cached_property
     def observed_factors(self) -> np.ndarray:
         """As `factors`, for the observed Hessian."""
-        if self.sample.model.loss.canonical:
+        if self.sample.model.loss.canonical or self.curvature is not None:
             return self.factors
         return _factors(
             sums.total(self.rows, sums.observed_hessian, self.point), self.point, self.basis
@@ -155,13 +158,14 @@ def optimum_of(sample: Sample) -> Optimum:
         eps,
         rows.n_features,
     )
-    slopes = (
-        _least_squares(rows, point, basis, gram, coefs)
-        if spec.loss.quadratic
-        else _likelihood(rows, point, basis)
-    )
     weight = float(problem.moments.weight) * sample.weight_unit
     n_obs = weight if sample.counts and sample.weighted else int(problem.moments.count)
+    if spec.loss.is_piecewise_linear:
+        point = replace(point, bandwidth=bandwidth_of(sample, point, n_obs).astype(theta.dtype))
+    if spec.loss.quadratic:
+        slopes = _least_squares(rows, point, basis, gram, coefs)
+    else:
+        slopes = (_likelihood if spec.loss.is_likelihood else _any_loss)(rows, point, basis)
     optimum = Optimum(sample, point, basis, cross[:p], squares, weight, n_obs, y_scale, *slopes)
     _require_same_rows(optimum)
     return optimum
@@ -226,8 +230,21 @@ def _likelihood(rows: Rows, point: sums.Evaluation, basis: Directions) -> _Slope
     total = sums.total(rows, sums.slopes, point)
     loss, pearson, gradient = _on_host(total.loss, total.pearson, total.gradient)
     factors = _factors(total.information, point, basis)
+    return _Slopes(2 * loss, pearson, _fall(gradient, factors, point, basis), factors)
+
+
+def _any_loss(rows: Rows, point: sums.Evaluation, basis: Directions) -> _Slopes:
+    gradient, loss, squares, mean, second = _on_host(*sums.total(rows, sums.loss_moments, point))
+    factors = _factors(sums.total(rows, sums.observed_hessian, point), point, basis)
+    # At a corner the gradient is not 0, so only the solver can vouch for the optimum.
+    excess = _fall(gradient, factors, point, basis) * (point.bandwidth is None)
+    return _Slopes(2 * loss, squares / mean, excess, factors, (mean, second - mean**2))
+
+
+def _fall(gradient: Any, factors: Any, point: sums.Evaluation, basis: Directions) -> np.ndarray:
+    """That of the deviance by Newton's step."""
     gradient = gradient.T.reshape(len(factors), 1, -1) @ _directions(point, basis)
-    return _Slopes(2 * loss, pearson, ((gradient @ factors) ** 2).sum(axis=(1, 2)), factors)
+    return ((gradient @ factors) ** 2).sum(axis=(1, 2))
 
 
 def _directions(point: sums.Evaluation, basis: Directions) -> np.ndarray:
@@ -248,7 +265,7 @@ def _factors(found: Grams | Coupled, point: sums.Evaluation, basis: Directions) 
         return np.linalg.inv(np.linalg.cholesky(np.asarray_chkfinite(hessians)).mT)
     except ValueError:
         raise InputError(
-            "The likelihood is flat or not finite at these coefficients, so they have no standard "
+            "The loss is flat or not finite at these coefficients, so they have no standard "
             "errors. Check that these are the rows of the fit, and that no feature gives y away."
         ) from None
 
@@ -271,7 +288,7 @@ def _require_same_rows(optimum: Optimum) -> None:
     )
     rounding = rounding.sum() if optimum.point.coupled else rounding
     remedy = "Pass the X, y, weights and offset of the fit"
-    if not (near := optimum.excess <= _FARTHEST**2 * noise + rounding**2).all():
+    if not (near := optimum.excess <= FARTHEST**2 * noise + rounding**2).all():
         with np.errstate(divide="ignore", invalid="ignore"):
             distance = np.sqrt(optimum.excess / noise)[~near].max()
         raise InputError(
@@ -300,8 +317,8 @@ def _differing(optimum: Optimum, eps: float, rounding: np.ndarray) -> str | None
         ) * basis.factor
         if not np.allclose(mean, basis.center, rtol=100 * eps, atol=eps**0.3):
             return "other means"
-    squared = model.loss.quadratic
-    units = (optimum.y_scale / np.asarray(model.y_scaler.scale, float)) ** 2 if squared else 0.5
+    units = optimum.y_scale / np.asarray(model.y_scaler.scale, float)
+    units = units ** (model.loss.homogeneity or 0) / (2 - model.loss.quadratic)
     loss, blur = (
         np.mean(units * part)
         for part in (optimum.deviance + optimum.excess, rounding**2 + eps**0.5)

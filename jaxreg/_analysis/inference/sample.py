@@ -9,7 +9,7 @@ from ..._core.status import FAILED
 from ..._data.options import DataOptions, Roles
 from ..._model.display import spelt
 from ..._model.model import Model
-from ..._model.new_rows import NewRows, data_for, require_one_model
+from ..._model.new_rows import NewRows, data_for, default_roles, require_one_model
 from ..._runtime.messages import InputError
 from ..._runtime.modes import eagerly
 from ..._runtime.pytrees import is_traced
@@ -47,10 +47,14 @@ def check_model(model: Model, *data: Any) -> None:
             f"p-values and intervals would mislead. Fit it with no penalty, and if the penalty "
             f"chose the features, on rows that took no part in the choice."
         )
+
+
+def require_likelihood(model: Model, what: str) -> None:
     if not model.loss.is_likelihood:
-        raise ValueError(
-            f"The loss {spelt(model.loss)} is not that of least squares or of a GLM, so their "
-            f"standard errors would mislead. Bootstrap the fit instead, with jax.vmap over weights."
+        raise InputError(
+            "{what} is for least squares and GLMs, and the loss {loss} is neither.",
+            what=what,
+            loss=spelt(model.loss),
         )
 
 
@@ -90,7 +94,12 @@ def sample_of(
         raise too_few_rows(n_rows, model.coef.size)
     # Without an intercept, moving the features would change the model.
     sample = Sample(model, NewRows.of(model, data, may_move=model.provenance.intercept), counts)
-    if not sample.weighted and model.provenance.weighted:
+    if counts and model.provenance.has_trials:
+        raise InputError("With `trials`, a row is one binomial count, so leave out `weights_are`.")
+    has_weights = options.roles.weights is not None or default_roles(model).weights is not None
+    if model.provenance.weighted and not (
+        has_weights if model.provenance.has_trials else sample.weighted
+    ):
         raise InputError(
             "The fit had weights, and the errors depend on them; pass the same `weights`."
         )
@@ -105,9 +114,7 @@ def options_for(
     if missing is None:  # A fit that drops rows always has a schema.
         schema, all_used = model.schema, getattr(X, "shape", ())[:1] == (int(model.info.n_rows),)
         missing = "raise" if schema is None or (all_used and not schema.impute) else "drop"
-    return DataOptions(
-        roles, missing=missing, tags={name: tag for name, tag in tags.items() if tag is not None}
-    )
+    return DataOptions(roles, missing=missing, tags=tags)
 
 
 def too_few_rows(n_rows: float, n_coefficients: int) -> ValueError:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -9,13 +10,15 @@ from scipy import special
 from ..._data.options import Roles
 from ..._model.display import spelt
 from ..._model.model import Model, output_names, term_names
+from ..._runtime.messages import InputError
 from ..._runtime.modes import in_usual_modes
-from .clusters import cluster_scatter
+from .clusters import cluster_tags
 from .covariance import Sandwich, covariance_of, kind_of
-from .likelihood import log_likelihood
+from .likelihood import log_likelihood, null_deviance
 from .optimum import Optimum, optimum_of
 from .sample import check_level, options_for, sample_of
 from .summary import COLUMNS, Summary
+from .wald import wald_statistic
 
 
 @in_usual_modes
@@ -23,28 +26,35 @@ def summarize(
     model: Model,
     X: Any,
     y: Any = None,
-    cov: str = "classical",
+    cov: str | None = None,
     cluster: Any = None,
     weights: Any = None,
     weights_are: str = "precision",
     *,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    lags: int | None = None,
     level: float = 0.95,
+    exponentiate: bool = False,
     use_t: bool | None = None,
     missing: str | None = None,
 ) -> Summary:
-    """Standard errors, tests and confidence limits for least squares or a GLM with no penalty.
+    """Standard errors, tests and confidence limits for a fit with no penalty.
 
     Args:
         model: The result of `fit` or `load`. It must be at the optimum for this data.
         X: The rows that it was fitted on.
         y: Their target. Like `weights` and `offset`, it defaults to the column that the fit used.
-        cov: "classical", "HC0" to "HC3" for unequal variances, or "cluster".
-        cluster: A label for each row, or a column name. It implies `cov="cluster"`.
+        cov: "classical", "HC0" to "HC3" for unequal variances, "cluster", or "HAC" for rows in the
+            order of time. By default the first for least squares and GLMs, and else "HC1".
+        cluster: A label for each row, a column name, or a list of either for two-way clusters.
         weights: Those of the fit.
         weights_are: "precision" if a row's variance is inverse to its weight, or "count" if the
             weight is a number of equal rows.
-        offset: That of the fit.
+        offset: That of the fit, as are `exposure` and `trials`.
+        lags: For "HAC", how many rows apart errors may be related. By default 4·(n/100)^(2/9).
+        exponentiate: Whether the table has odds ratios or rate ratios, and their limits.
         level: The coverage of the confidence limits.
         use_t: Whether to use Student's t, and not the normal distribution. By default only
             classical least squares does, as in statsmodels.
@@ -55,21 +65,23 @@ def summarize(
     >>> summarize(fit(X, y), X, y).table["pvalue"].round(3).tolist()
     [0.709, 0.2]
     """
-    kind = kind_of(cov, cluster is not None)
     check_level(level)
-    options = options_for(model, X, Roles(y, weights, offset), missing, cluster=cluster)
-    least_squares = model.loss.quadratic
-    sample = sample_of(
-        model, X, options, weights_are, one_pass=least_squares and kind == "classical"
-    )
+    roles, tags = Roles(y, weights, offset, exposure, trials), cluster_tags(X, cluster)
+    options = options_for(model, X, roles, missing, **tags)
+    kind, least_squares = kind_of(cov, model.loss, bool(tags), lags), model.loss.quadratic
+    ratio = _ratio_of(model) if exponentiate else None
+    if kind == "HAC" and getattr(getattr(X, "source", None), "per_process", False):
+        raise InputError("`cov='HAC'` needs the rows in one order, which several processes lack.")
+    one_pass = least_squares and kind == "classical"
+    sample = sample_of(model, X, options, weights_are, one_pass)
     with sample.new.placement.scope():
         optimum = optimum_of(sample)
-        clusters = None if cluster is None else cluster_scatter(sample.new, optimum.point)
-        covariance = covariance_of(optimum, kind, clusters)
-        likelihood = log_likelihood(optimum)
-
-    n_clusters = None if clusters is None else clusters[1]
-    freedom = optimum.df_resid if n_clusters is None else n_clusters - 1
+        if kind == "HAC" and lags is None:
+            lags = int(4 * (optimum.n_obs / 100) ** (2 / 9))
+        covariance = covariance_of(optimum, kind, list(tags), lags)
+        figures = _figures(optimum) if model.loss.is_likelihood else {}
+    counts = covariance.n_clusters
+    freedom = min(counts) - 1 if counts else optimum.df_resid
     if use_t := least_squares and kind == "classical" if use_t is None else use_t:
         optimum.require_freedom()
     outputs = output_names(model)
@@ -81,21 +93,26 @@ def summarize(
     determined = optimum.basis.identified[1 - optimum.basis.intercept :]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         coef, stderr, matrices = _estimates(optimum, covariance)
-        statistic = coef / stderr
-        figures = _figures(optimum, likelihood)
         figures |= _explained(optimum, covariance, freedom) if least_squares else {}
-    tail = special.stdtr(freedom, -abs(statistic)) if use_t else special.ndtr(-abs(statistic))
-    reach = stderr * quantile(level, freedom if use_t else None)
-    columns = [coef, stderr, statistic, 2 * tail, coef - reach, coef + reach]
+        table = table_of_tests(coef, stderr, freedom if use_t else None, level)
+        if ratio:
+            table[:, [0, 4, 5]] = np.exp(table[:, [0, 4, 5]])
+            table[:, 1] *= table[:, 0]
     return Summary(
-        table=pd.DataFrame(np.column_stack(columns), index, COLUMNS.copy()),
+        table=pd.DataFrame(table, index, COLUMNS.copy()),
+        ratio=ratio,
+        lags=lags,
+        _coef=coef,
+        _freedom=freedom if use_t else None,
+        _model=model,
+        _means=_means(optimum),
         loss=spelt(model.loss),
         formula=model.formula,
         cov=kind,
         level=level,
         use_t=bool(use_t),
         n_obs=_whole(optimum.n_obs),
-        n_clusters=n_clusters,
+        n_clusters=counts if len(counts) > 1 else next(iter(counts), None),
         rank=optimum.basis.rank,
         df_model=(optimum.basis.rank - optimum.basis.intercept) * optimum.n_equations,
         df_resid=_whole(optimum.df_resid),
@@ -110,6 +127,15 @@ def summarize(
             for name, values in figures.items()
         },
     )
+
+
+def table_of_tests(estimate: Any, stderr: Any, freedom: float | None, level: float) -> np.ndarray:
+    """With a column for each of `COLUMNS`."""
+    statistic, reach = estimate / stderr, stderr * quantile(level, freedom)
+    beyond = -abs(statistic)
+    tail = special.ndtr(beyond) if freedom is None else special.stdtr(freedom, beyond)
+    limits = estimate - reach, estimate + reach
+    return np.column_stack([estimate, stderr, statistic, 2 * tail, *limits])
 
 
 def quantile(level: float, freedom: float | None) -> float:
@@ -133,15 +159,44 @@ def _estimates(optimum: Optimum, covariance: Sandwich) -> tuple[np.ndarray, ...]
     return coef[:, 1 - basis.intercept :].ravel(), stderr.ravel(), matrices
 
 
-def _figures(optimum: Optimum, likelihood: np.ndarray) -> dict[str, Any]:
-    total = optimum.weight * optimum.y_scale**2
-    return {
+def _ratio_of(model: Model) -> str:
+    if model.loss.ratio or model.transform == "log" or not model.loss.is_built_in:
+        return model.loss.ratio or "ratio"
+    raise InputError(
+        "`exponentiate` gives ratios after a logit or log link, or a log(y), and {loss} has none.",
+        loss=spelt(model.loss),
+    )
+
+
+def _figures(optimum: Optimum) -> dict[str, Any]:
+    """Those of a likelihood. An estimated θ counts as a parameter."""
+    model, total = optimum.sample.model, optimum.weight * optimum.y_scale**2
+    likelihood, null = log_likelihood(optimum), null_deviance(optimum)
+    n_params = optimum.n_params + (model.estimate is not None)
+    figures = {
         "deviance": optimum.deviance * total,
+        "null_deviance": null * total,
         "dispersion": optimum.dispersion * optimum.y_scale**2,
         "log_likelihood": likelihood,
-        "aic": 2 * optimum.n_params - 2 * likelihood,
-        "bic": np.log(optimum.n_obs) * optimum.n_params - 2 * likelihood,
+        "aic": 2 * n_params - 2 * likelihood,
+        "bic": np.log(optimum.n_obs) * n_params - 2 * likelihood,
     }
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gain = (null - optimum.deviance) * total / 2
+        of_null = null * total / 2 if optimum.has_dispersion else gain - likelihood
+        figures["pseudo_r2"] = gain / of_null
+        if not optimum.has_dispersion and (model.loss.has_log_link or model.provenance.has_trials):
+            figures["pearson_dispersion"] = optimum.pearson * total / optimum.df_resid
+    return figures
+
+
+def _means(optimum: Optimum) -> dict[Any, float]:
+    """What tells one set of rows from another: figures of y, and each named feature's mean."""
+    moments: Any = jax.device_get(optimum.point.problem.moments)
+    model, width = optimum.sample.model, optimum.basis.width
+    of_y = optimum.n_obs, optimum.weight, *moments.mean[width:], *moments.spread[width:]
+    means = zip(model.feature_names if model.schema else (), moments.mean, strict=False)
+    return dict(enumerate(of_y)) | dict(means)
 
 
 def _explained(optimum: Optimum, covariance: Sandwich, freedom: float) -> dict[str, Any]:
@@ -153,7 +208,7 @@ def _explained(optimum: Optimum, covariance: Sandwich, freedom: float) -> dict[s
     each = zip(
         along[:, first:], covariance.middle[:, first:, first:], covariance.floor, strict=True
     )
-    f = np.array([_wald(*own, basis.eps) for own in each]) / count
+    f = np.array([wald_statistic(*own, basis.eps) for own in each]) / count
     return {
         "residual_sd": np.sqrt(optimum.noise * optimum.weight) * optimum.y_scale,
         "r2": 1 - unexplained,
@@ -161,17 +216,6 @@ def _explained(optimum: Optimum, covariance: Sandwich, freedom: float) -> dict[s
         "f_statistic": f,
         "f_pvalue": special.fdtrc(count, freedom, f),
     }
-
-
-def _wald(slopes: np.ndarray, covariance: np.ndarray, floor: float, eps: float) -> float:
-    """NaN if some direction has no variance but rounding's, as with fewer clusters than slopes."""
-    try:
-        lower = np.linalg.cholesky(covariance)
-    except np.linalg.LinAlgError:
-        return np.nan
-    if not (np.diag(lower) ** 2 > eps**0.7 * np.diag(covariance) + floor).all():
-        return np.nan
-    return float((np.linalg.solve(lower, slopes) ** 2).sum())
 
 
 def _as_index(labels: list[Any]) -> pd.Index:

@@ -9,6 +9,8 @@ import pandas as pd
 
 from ..._data.terms import Label
 from ..._model.display import Grid, Page, aligned, printable
+from ..._model.model import Model
+from .wald import Test, wald_statistic
 
 COLUMNS = pd.Index(["coef", "stderr", "statistic", "pvalue", "lower", "upper"])
 
@@ -23,7 +25,10 @@ _LABELS = {
     "f_statistic": "F",
     "f_pvalue": "p-value of F",
     "deviance": "deviance",
+    "null_deviance": "null deviance",
+    "pseudo_r2": "pseudo-R²",
     "dispersion": "dispersion",
+    "pearson_dispersion": "Pearson's dispersion",
     "log_likelihood": "log-likelihood",
     "aic": "AIC",
     "bic": "BIC",
@@ -32,7 +37,7 @@ _LABELS = {
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Summary:
-    """Inference for a fit. Figures that only least squares has are None for a GLM."""
+    """Inference for a fit. Figures that its loss does not have are None."""
 
     table: pd.DataFrame
     """`coef stderr statistic pvalue lower upper` for each term, with the intercept first. Several
@@ -48,7 +53,10 @@ class Summary:
     """Whether `statistic` is compared with Student's t, and not the normal distribution."""
     n_obs: float
     """The rows whose weight is not 0, or the sum of weights that are counts."""
-    n_clusters: int | None
+    n_clusters: int | tuple[int, ...] | None
+    lags: int | None = None
+    ratio: str | None = None
+    """What `coef` and its limits are, if they are exponentiated."""
     rank: int
     df_model: int
     df_resid: float
@@ -58,11 +66,16 @@ class Summary:
     """Each feature's variance inflation factor, which does not."""
     baseline: Label
     """For `Multinomial`, the class that the coefficients of the others are measured against."""
-    deviance: Figure
-    dispersion: Figure
-    log_likelihood: Figure
-    aic: Figure
-    bic: Figure
+    deviance: "Figure | None" = None
+    null_deviance: "Figure | None" = None
+    pseudo_r2: "Figure | None" = None
+    """McFadden's for classes and counts, and else the share of the null deviance explained."""
+    dispersion: "Figure | None" = None
+    pearson_dispersion: "Figure | None" = None
+    """For counts: their variance over that which the model assumes."""
+    log_likelihood: "Figure | None" = None
+    aic: "Figure | None" = None
+    bic: "Figure | None" = None
     residual_sd: "Figure | None" = None
     r2: "Figure | None" = None
     r2_adjusted: "Figure | None" = None
@@ -70,11 +83,39 @@ class Summary:
     """Whether R² is against the mean of y, as it is with an intercept, or against 0."""
     f_statistic: "Figure | None" = None
     f_pvalue: "Figure | None" = None
+    _coef: np.ndarray
     _matrices: np.ndarray
+    _freedom: float | None
+    _model: Model
+    _means: dict[Any, float]
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """`statistic df pvalue` of the test that all of a term's coefficients are 0."""
+        count, width, places = len(self._matrices), len(self.table) // self._n_outputs, {}  # type: ignore[var-annotated]
+        for term in self._model.coding.named.terms:
+            places.setdefault(term.name, []).extend(
+                range(width)[width - len(self.vif) :][term.place]
+            )
+        # A constant column has coefficient 0 by convention, and is no part of the test.
+        counts = (self.identified.to_numpy() | (self._coef != 0)).reshape(count, -1)
+        tests = []
+        for coef, matrix, used in zip(
+            self._coef.reshape(count, -1), self._matrices, counts, strict=True
+        ):
+            for own in places.values():
+                at = np.add.outer(range(0, len(coef), width), own).ravel().astype(int)
+                at = at[used[at]]
+                statistic = wald_statistic(coef[at], matrix[np.ix_(at, at)]) if len(at) else np.nan
+                tests.append(Test.of(statistic, len(at) or 1, self._freedom)[:3])
+        index: Any = list(places)
+        if count > 1:
+            index = pd.MultiIndex.from_product([self.table.index.unique(0), index])
+        return pd.DataFrame(tests, index, ["statistic", "df", "pvalue"])
 
     @property
     def covariance(self) -> pd.DataFrame:
-        """Of the coefficients in `table`. That between different targets is NaN."""
+        """Of the coefficients, never exponentiated. That between different targets is NaN."""
         count, size, _ = self._matrices.shape
         whole = np.full((count, size, count, size), np.nan)
         whole[range(count), :, range(count)] = self._matrices
@@ -94,7 +135,11 @@ class Summary:
 
     def _title(self) -> str:
         errors = self.cov + " errors"
-        errors = errors if self.n_clusters is None else f"errors from {self.n_clusters:,} clusters"
+        if self.n_clusters is not None:
+            errors = (
+                f"errors from {' and '.join(f'{n:,}' for n in np.ravel(self.n_clusters))} clusters"
+            )
+        errors += "" if self.lags is None else f" with {self.lags} lags"
         fit = "Least squares" if self.r2 is not None else self.loss
         return (
             f"{fit}: {self.n_obs:,.12g} observations, {self.df_resid:,.12g} residual df, {errors}"
@@ -102,7 +147,14 @@ class Summary:
 
     def _term_rows(self) -> list[list[Any]]:
         tail, depth = 50 * (1 - self.level), self.table.index.nlevels
-        head = ["coef", "stderr", "t" if self.use_t else "z", "p", f"{tail:g}%", f"{100 - tail:g}%"]
+        head = [
+            self.ratio or "coef",
+            "stderr",
+            "t" if self.use_t else "z",
+            "p",
+            f"{tail:g}%",
+            f"{100 - tail:g}%",
+        ]
         rows: list[list[Any]] = [[""] * depth + head + ["VIF"]]
         inflation = [""] * (len(self.table) // self._n_outputs - len(self.vif))
         inflation += [f"{value:.3g}" for value in self.vif]
@@ -131,7 +183,9 @@ class Summary:
     def _figure_rows(self) -> list[list[Any]]:
         several = isinstance(self.aic, pd.Series)
         rows: list[list[Any]] = [["", *self.aic.index]] if isinstance(self.aic, pd.Series) else []
-        hidden = ("deviance", "dispersion") if self.r2 is not None else ()
+        hidden = (
+            ("deviance", "null_deviance", "pseudo_r2", "dispersion") if self.r2 is not None else ()
+        )
         for name, label in _LABELS.items():
             if (values := getattr(self, name)) is not None and name not in hidden:
                 show = _chance if name == "f_pvalue" else "{:.7g}".format
@@ -139,6 +193,12 @@ class Summary:
                 rows.append([label, *map(show, np.atleast_1d(values))])
         count = self._n_outputs if several else 1
         return [*rows, ["condition number", *[f"{self.condition_number:.4g}"] * count]]
+
+    @property
+    def _is_overdispersed(self) -> bool:
+        if self.pearson_dispersion is None or self.df_resid <= 0:
+            return False
+        return bool(np.max(self.pearson_dispersion) > max(1.5, 1 + 4 / self.df_resid**0.5))
 
     def _notes(self) -> list[str]:
         notes = []
@@ -150,11 +210,18 @@ class Summary:
         if (self.identified & self.table["stderr"].isna()).any():
             notes.append(
                 "† No test: these errors would be 0 but for rounding, as when a term rests on one "
-                "row, or on whole clusters with too few others beside them."
+                "row, or on whole clusters with too few others beside them. Two-way clusters can "
+                "also make a variance negative."
             )
         if self.baseline is not None:
-            notes.append(f"Coefficients are log odds against the class {self.baseline!r}.")
-        if self.n_clusters is not None and self.n_clusters < _FEW_CLUSTERS:
+            notes.append(f"The odds are against the class {self.baseline!r}.")
+        if self.cov == "classical" and self._is_overdispersed:
+            other = ", or fit NegativeBinomial()" * self.loss.startswith("Poisson")
+            notes.append(
+                "The counts vary far more than the model assumes, so these errors are too small. "
+                f"Use cov='HC1'{other}."
+            )
+        if self.n_clusters is not None and np.min(self.n_clusters) < _FEW_CLUSTERS:
             remedy = "" if self.use_t else " use_t=True widens the limits."
             notes.append(f"With so few clusters, the errors tend to be too small.{remedy}")
         if self.r2 is not None and np.any(self.r2 == 1):

@@ -41,6 +41,8 @@ class Evaluation:
     """The weight, in these rows, of what the user gave weight 1."""
     whitening: Any
     """Applied to nearly dependent features, whose own products would lose twice the digits."""
+    bandwidth: Any = None
+    """For a quantile, the reach of the kernel that finds the residuals' density at 0."""
 
     @property
     def coupled(self) -> bool:
@@ -63,6 +65,12 @@ class Evaluation:
             batch.weigh(self.problem.loss.gradient(prediction, batch.y))[:, :, None]
             * batch.X.dense()[:, None]
         )
+
+    def curvature(self, prediction: jax.Array, y: jax.Array) -> jax.Array:
+        """A corner's is spread out by Epanechnikov's kernel."""
+        if self.bandwidth is None:
+            return self.problem.loss.curvature(prediction, y)
+        return 0.75 * jnp.maximum(1 - ((prediction - y) / self.bandwidth) ** 2, 0) / self.bandwidth
 
     def expected_curvature(self, prediction: jax.Array) -> jax.Array:
         return self.problem.loss.curvature(prediction, self.problem.loss.mean(prediction))
@@ -118,7 +126,22 @@ def slopes(block: Block[Design], point: Evaluation) -> Slopes:
 
 def observed_hessian(block: Block[Design], point: Evaluation) -> Grams | Coupled:
     batch, prediction = point.view(block)
+    if point.bandwidth is not None:
+        return grams(batch, point.curvature(prediction, batch.y))
     return hessian(batch, point.problem.loss, prediction, batch.y)
+
+
+def loss_moments(block: Block[Design], point: Evaluation) -> tuple[jax.Array, ...]:
+    """The gradient, and the means of the loss, of G², and of the curvature and its square."""
+    (batch, prediction), loss = point.view(block), point.problem.loss
+    G, curvature = loss.gradient(prediction, batch.y), point.curvature(prediction, batch.y)
+    means = map(batch.total, (loss(prediction, batch.y), G**2, curvature, curvature**2))
+    return step.gradient(batch, loss, prediction), *means
+
+
+def residuals(block: Block[Design], point: Evaluation) -> jax.Array:
+    batch, prediction = point.view(block)
+    return jnp.stack([batch.y - prediction, batch.weights[:, None] + 0 * prediction], axis=1)
 
 
 def scatter(
@@ -169,4 +192,4 @@ def _leverage(
 ) -> jax.Array:
     of_one = partial(squared_lengths, batch.X)
     lengths = of_one(factors[0])[None] if len(factors) == 1 else jax.lax.map(of_one, factors)
-    return point.single(batch) * point.problem.loss.curvature(prediction, batch.y) * lengths.T
+    return point.single(batch) * point.curvature(prediction, batch.y) * lengths.T

@@ -16,6 +16,7 @@ from ..._core.scaling import Statistics
 from ..._data.dataset import Dataset
 from ..._data.host.rows import HostRows
 from ..._data.imputation import filled, imputed_means
+from ..._data.inputs import is_streamed
 from ..._data.schema import is_frame
 from ..._data.table import Table, take
 from ..._model.task import Task
@@ -42,19 +43,30 @@ class Splits(NamedTuple):
 
 @dataclass(frozen=True)
 class Folds:
-    """How many folds to draw and with what key, or else each row's fold."""
+    """How many folds to draw and with what key, or else each row's fold, or the splits."""
 
     count: int = 0
     key: Any = None
     numbers: Any = None
+    splits: Any = None
+    """A list of (train, test) positions, or a scikit-learn splitter."""
 
     @classmethod
-    def of(cls, X: Any, folds: Any, key: Any) -> Self:
+    def of(cls, X: Any, folds: Any, key: Any, grouped: bool) -> Self:
+        folds = list(folds) if isinstance(folds, Iterator) else folds
         first: Any = folds[0] if isinstance(folds, list | tuple) and folds else None
-        if hasattr(folds, "split") or np.ndim(
-            first[0] if isinstance(first, tuple | list) else first
-        ):
-            raise TypeError("folds must be a count, or each row's fold number.")
+        is_splitter = hasattr(folds, "get_n_splits")
+        is_listed = isinstance(first, tuple | list) and len(first) == 2 and np.iterable(first[0])
+        if is_streamed(X) and (is_splitter or is_listed or grouped):
+            raise InputError(
+                "For a stream, `folds` must be a count or each row's fold, with no groups."
+            )
+        if grouped and not is_splitter and (is_listed or np.ndim(folds)):
+            raise InputError(
+                "`groups` goes with a count of `folds`, or a splitter such as GroupKFold."
+            )
+        if is_splitter or is_listed:
+            return cls(splits=folds)
         if not np.ndim(folds):
             if not isinstance(folds, int | np.integer) or folds < 2:
                 raise InputError(
@@ -109,39 +121,88 @@ def all_but_each(parts: Sequence[Statistics], rest: Statistics | None = None) ->
 
 
 def splits_in_memory(task: Task, folds: Folds, X: Any) -> Splits:
-    placement, table, numbers = task.placement, task.data.outline, _dealt(task, folds, X)
+    placement, table = task.placement, task.data.outline
     weights, gapped, rows = weights_of(table), gapped_numbers(task.data, X), placement.rows(table)
-    # A bad value in a row of weight 0 is refused, as by `fit`, so those rows are read too.
-    order, ends = order_by(np.maximum(numbers, 0), count := numbers.max() + 1)
+    if folds.splits is None:
+        numbers = _dealt(task, folds, X)
+        # A bad value in a row of weight 0 is refused, as by `fit`, so those rows are read too.
+        order, ends = order_by(np.maximum(numbers, 0), numbers.max() + 1)
+        trains, tests = None, np.split(order, ends[1:-1])
+    else:
+        numbers, (trains, tests) = None, _positions(table, folds.splits, X)
+
+    def training_weights(fold: int) -> np.ndarray:
+        if trains is None:
+            return weights * (numbers != fold)
+        return weights * np.bincount(trains[fold], minlength=table.n_rows)
 
     def table_for(fold: int) -> Table:
         if gapped is None:
             return table
-        return replace(
-            table, numbers=filled(gapped, imputed_means(gapped, weights * (numbers != fold)))
-        )
+        return replace(table, numbers=filled(gapped, imputed_means(gapped, training_weights(fold))))
 
     def training(fold: int) -> Rows:
-        return placement.rows(replace(table_for(fold), weights=weights * (numbers != fold)))
+        return placement.rows(replace(table_for(fold), weights=training_weights(fold)))
 
     def held_out(fold: int) -> Rows:
-        own = order[ends[fold] : ends[fold + 1]]
         if gapped is None and isinstance(rows, HostRows):
-            return rows.subset(own)
-        return placement.rows(take(table_for(fold), own))
+            return rows.subset(tests[fold])
+        return placement.rows(take(table_for(fold), tests[fold]))
 
-    parts = on_every_core(placement, lambda fold: task.statistics(held_out(fold)), range(count))
-    if gapped is None:
+    every = range(len(tests))
+    parts = on_every_core(placement, lambda fold: task.statistics(held_out(fold)), every)
+    if gapped is None and trains is None:
         total, others = reduce(Statistics.merged, parts), list(all_but_each(parts))
-    else:  # Each split fills the gaps in its own way.
-        total, others = (
-            task.statistics(rows),
-            [task.statistics(training(fold)) for fold in range(count)],
-        )
-    each = [
-        Split(others[i], parts[i], partial(training, i), partial(held_out, i)) for i in range(count)
-    ]
+    else:  # Each split has rows of its own, or fills the gaps in its own way.
+        total, others = task.statistics(rows), [task.statistics(training(fold)) for fold in every]
+    each = [Split(others[i], parts[i], partial(training, i), partial(held_out, i)) for i in every]
     return Splits(total, each, numbers)
+
+
+def _positions(table: Table, splits: Any, X: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Of each split's training and test rows in the table. A list counts the dropped rows too."""
+    kept, weights = np.arange(table.n_rows), weights_of(table)
+    places = kept
+    if hasattr(splits, "get_n_splits"):
+        groups = {"groups": _group_numbers(table)} if "groups" in table.tags else {}
+        splits = splits.split(kept[:, None], np.asarray(table.y), **groups)
+    elif table.kept is not None:
+        places = np.full(_input_length(X), -1)
+        places[table.kept] = kept
+    trains, tests = [], []
+    for number, split in enumerate(splits):
+        try:
+            train, test = (own[own >= 0] for own in (places[np.asarray(side)] for side in split))
+        except (IndexError, ValueError):
+            raise InputError(
+                "Split {number} of `folds` must be (train, test) positions among the {count:,} "
+                "rows.",
+                number=number,
+                count=len(places),
+            ) from None
+        if np.isin(test, train).any() or not (weights[train].any() and weights[test].any()):
+            raise InputError(
+                "Split {number} of `folds` must have rows to train on, and other rows to test on.",
+                number=number,
+            )
+        trains.append(train)
+        tests.append(test)
+    return trains, tests
+
+
+def _group_numbers(table: Table) -> np.ndarray:
+    import pandas as pd
+
+    numbers = pd.factorize(table.tags["groups"], sort=True)[0]
+    if (numbers < 0).any():
+        raise InputError("`groups` has a missing label in {at}.", at=table.row(numbers.argmin()))
+    return numbers
+
+
+def _input_length(X: Any) -> int:
+    from ..._data.frames.frame import Frame
+
+    return Frame(X).n_rows if is_frame(X) else len(X)
 
 
 def _dealt(task: Task, folds: Folds, X: Any) -> np.ndarray:
@@ -155,6 +216,11 @@ def _dealt(task: Task, folds: Folds, X: Any) -> np.ndarray:
         numbers[counted] = np.unique(_given(table, folds, X)[counted], return_inverse=True)[1]
         if numbers.max() < 1:
             raise InputError("`folds` puts every row in one fold; use two or more.")
+    elif "groups" in table.tags:
+        labels, groups = np.unique(_group_numbers(table)[counted], return_inverse=True)
+        if folds.count > len(labels):
+            raise InputError("`folds` must not exceed the {count:,} groups.", count=len(labels))
+        numbers[counted] = (folds.order(0, len(labels)) % folds.count)[groups]
     elif folds.count > n:
         raise InputError(
             "`folds` must be a count from 2 to the {n:,} rows, not {given}.", n=n, given=folds.count
@@ -173,9 +239,7 @@ def _given(table: Table, folds: Folds, X: Any) -> np.ndarray:
     if table.kept is None or len(folds.numbers) == len(table.kept):  # Such as an earlier result's.
         folds.require_length(table.n_rows)
         return folds.numbers
-    from ..._data.frames.frame import Frame
-
-    folds.require_length(Frame(X).n_rows if is_frame(X) else len(X))
+    folds.require_length(_input_length(X))
     return folds.numbers[table.kept]
 
 

@@ -84,8 +84,8 @@ class Path:
 
     def __getitem__(self, index: int) -> Model:
         model = indexed(self._models, range(len(self))[operator.index(index)])
-        assert model.penalty is not None
-        return replace(model, penalty=replace(model.penalty, alpha=float(self.alphas[index])))
+        alpha = float(self.alphas[index])
+        return replace(model, penalty=model.penalty and replace(model.penalty, alpha=alpha))
 
 
 @in_usual_modes
@@ -101,6 +101,8 @@ def fit_path(
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     features: Any = None,
     categorical: Any = None,
     missing: str = "raise",
@@ -113,9 +115,13 @@ def fit_path(
     >>> fit_path([[-1.0], [1.0]], [-2.0, 2.0], alphas=[3.0, 0.5]).coef.round(9).tolist()
     [[0.0], [1.5]]
     """
-    require_eager("fit_path", X, y, weights, offset, penalty, alphas, loss)
+    require_eager("fit_path", X, y, weights, offset, exposure, trials, penalty, alphas, loss)
+    if penalty is None:
+        raise TypeError("penalty must be one such as jaxreg.Lasso(), not None.")
     request = path_request(Request(as_loss(loss), penalty, solver, scaling, intercept))
-    options = DataOptions(Roles(y, weights, offset), features, categorical, missing)
+    options = DataOptions(
+        Roles(y, weights, offset, exposure, trials), features, categorical, missing
+    )
     task = Task.of(training_data(X, options, request.purpose), request, Run())
     with task.placement.scope():
         rows = task.data.rows(task.placement)
@@ -132,11 +138,11 @@ def report_path(path: Path, statuses: Any, data: Dataset) -> None:
 
 
 def path_request(request: Request) -> Request:
-    if request.penalty is None:
-        raise TypeError("penalty must be one such as jaxreg.Lasso(), not None.")
     if request.solver is not None and request.solver.stepwise:
-        raise InputError("A path needs a solver that goes to the optimum; use `solver=None`.")
-    return replace(request, penalty=replace(request.penalty, alpha=1.0))
+        raise InputError(
+            "Paths and folds need a solver that goes to the optimum; use `solver=None`."
+        )
+    return replace(request, penalty=request.penalty and replace(request.penalty, alpha=1.0))
 
 
 def path_of(task: Task, problem: Problem, rows: Rows, alphas: Any) -> Path:

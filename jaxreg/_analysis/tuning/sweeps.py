@@ -24,6 +24,7 @@ from ..._solvers.lasso.solver import (
     with_alpha,
 )
 from ..._solvers.mean_loss import mean_losses, slope_at
+from ..._solvers.overdispersion import solve_with_theta, with_theta
 from ..._solvers.problem import Coefficients, Problem, Spec, standardized
 from ..._solvers.solver import Run, Solution, Solver
 
@@ -68,7 +69,11 @@ def _at_once(problem: Problem, rows: LazyRows, solver: Solver, alphas: np.ndarra
 def _in_turn(problem: Problem, rows: Rows, solver: Solver, alphas: np.ndarray) -> list[Solution]:
     start, solutions = None, []
     for alpha in alphas:
-        found = _plain(solver.solve(with_alpha(problem, alpha), rows, Run(start=start), None))
+        own, run = with_alpha(problem, alpha) if problem.spec.penalty else problem, Run(start=start)
+        if problem.spec.loss.needs_estimate:
+            found = _plain(solve_with_theta(solver, own, rows, run)[1])
+        else:
+            found = _plain(solver.solve(own, rows, run, None))
         start = found.coefs if all(np.isfinite(part).all() for part in found.coefs) else start
         solutions.append(jax.tree.map(lambda part: part[None], found))
     return solutions
@@ -105,8 +110,9 @@ def alpha_grid(problem: Problem, rows: Rows, solver: Solver, count: int) -> np.n
     top = strongest(zeros if direct else null_theta(rows, problem))
     if not direct or any(v is not None for v in (penalty.factors, penalty.lower, penalty.upper)):
         # All that the penalty does not reach must be fitted first.
-        coefs = sweep(problem, lambda: rows, solver, np.full(1, 1e3 * top)).coefs
-        higher = strongest(np.asarray(thetas_of(problem, coefs))[0])
+        held = sweep(problem, lambda: rows, solver, np.full(1, 1e3 * top))
+        problem = problem if held.estimate is None else with_theta(problem, held.estimate[0])
+        higher = strongest(np.asarray(thetas_of(problem, held.coefs))[0])
         top = higher * (1 + 1e-6) if np.isfinite(higher) else top
     underdetermined = int(problem.moments.count) <= np.count_nonzero(
         np.asarray(problem.spec.is_real)

@@ -1,38 +1,46 @@
-"""`cross_validate`: choosing the strength of a penalty by the loss on held-out rows."""
+"""`cross_validate`: the error on held-out rows, and the penalty that makes it least."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..._core.custom_loss import LossLike, as_loss
+from ..._core.linalg import epsilon
 from ..._core.losses import SQUARED
 from ..._core.penalties import Penalty
 from ..._core.rows import Rows
-from ..._core.status import FAILED
+from ..._core.status import FAILED, Status
 from ..._data.arrays import shared_index
 from ..._data.inputs import training_data
 from ..._data.options import DataOptions, Roles
 from ..._data.streams.tallies import Tally
 from ..._model.display import Grid, Page, spelt
 from ..._model.model import Model
+from ..._model.new_rows import Predictor
+from ..._model.reporting import report
+from ..._model.scoring import Misses, Score
 from ..._model.task import Request, Task
-from ..._runtime.messages import DivergenceError
+from ..._runtime.messages import DivergenceError, InputError
 from ..._runtime.modes import in_usual_modes
 from ..._runtime.programs import compiled
 from ..._runtime.threads import one_thread_each
+from ..._solvers.overdispersion import with_theta
 from ..._solvers.problem import Coefficients, Problem, problem_of
 from ..._solvers.solver import Run, Solver
+from ..statuses import report_all
 from ..subsets import on_every_core, require_eager
 from .folds import Folds, Split, Splits, splits_in_memory
 from .paths import LASSO, Path, path_of, path_request, report_path
 from .stream_folds import deal, streamed_splits
 from .sweeps import is_direct, losses_on, sweep
+
+T = TypeVar("T")
 
 _MOST_SIDE_BY_SIDE = 512
 """Up to this many features, each core factorises for a fold of its own."""
@@ -55,11 +63,14 @@ class CrossValidation:
     """The largest alpha whose loss is within one standard error of the best."""
     model: Model
     path: Path
-    """The fits on all rows at every alpha."""
+    """The fits on all rows at every alpha. With no penalty, that is the one at alpha 0."""
     fold_loss: np.ndarray
     """`(folds, alphas)`"""
     folds: np.ndarray
-    """The fold of each row that was not dropped, or -1 if its weight is 0. None for a stream."""
+    """The fold of each row that was not dropped, or -1 if its weight is 0. None for a stream,
+    and for splits."""
+    score: Score
+    """That of all held-out predictions together, at the best alpha."""
 
     def __repr__(self) -> str:
         return self._page().text()
@@ -68,6 +79,12 @@ class CrossValidation:
         return self._page().html()
 
     def _page(self) -> Page:
+        title = f"CrossValidation: {spelt(self.model.loss)}"
+        held_out = Grid([[f"held-out {name}", value] for name, value in self.score.rows()], False)
+        if self.model.penalty is None:
+            return Page(
+                f"{title}, {len(self.fold_loss)} folds", [held_out], formula=self.model.formula
+            )
         rows: list[list[Any]] = [["", "alpha", "held-out loss", "stderr", "features not 0"]]
         for name, alpha in ("best", self.best_alpha), ("within one error", self.alpha_1se):
             i = self.alphas.tolist().index(alpha)
@@ -77,11 +94,9 @@ class CrossValidation:
             rows.append(
                 [name, f"{alpha:.4g}", f"{self.mean_loss[i]:.6g}", f"{self.stderr[i]:.3g}", kept]
             )
-        model = f"{spelt(self.model.loss)} + {type(self.model.penalty).__name__}"
-        title = (
-            f"CrossValidation: {model}, {len(self.fold_loss)} folds, {len(self.alphas):,} alphas"
-        )
-        return Page(title, [Grid(rows)], formula=self.model.formula)
+        title += f" + {type(self.model.penalty).__name__}"
+        title += f", {len(self.fold_loss)} folds, {len(self.alphas):,} alphas"
+        return Page(title, [Grid(rows), held_out], formula=self.model.formula)
 
 
 @in_usual_modes
@@ -89,9 +104,10 @@ def cross_validate(
     X: Any,
     y: Any = None,
     *,
-    penalty: Penalty = LASSO,
+    penalty: Penalty | None = LASSO,
     alphas: Any = 100,
     folds: Any = 10,
+    groups: Any = None,
     key: Any = None,
     loss: LossLike = SQUARED,
     solver: Solver | None = None,
@@ -99,28 +115,39 @@ def cross_validate(
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
     features: Any = None,
     categorical: Any = None,
     missing: str = "raise",
 ) -> CrossValidation:
-    """Choose the strength of `penalty` by holding out each fold of the rows in turn.
+    """Hold out each fold in turn, to choose the strength of `penalty` or, with None, to score.
 
     Scaling, imputation and levels are learned afresh without the held-out fold. A level that only
     that fold has counts as the average level. The other arguments are those of `fit_path`.
 
     Args:
-        folds: How many folds to draw, with equal sizes and equal shares of each class, or the
-            fold number of each row.
+        folds: How many folds to draw, with equal sizes and equal shares of each class. Or the
+            fold number of each row, a list of (train, test) positions, or a scikit-learn splitter.
+        groups: A label for each row, or a column name, whose rows stay in one fold.
         key: A JAX key or an integer seed, to draw the folds.
     """
-    require_eager("cross_validate", X, y, weights, offset, penalty, alphas, loss, folds, key)
+    require_eager(
+        "cross_validate", X, y, weights, offset, exposure, trials, penalty, alphas, loss, folds, key
+    )
     request = path_request(Request(as_loss(loss), penalty, solver, scaling, intercept))
-    options = DataOptions(Roles(y, weights, offset), features, categorical, missing)
+    roles, tags = (
+        Roles(y, weights, offset, exposure, trials),
+        {} if groups is None else {"groups": groups},
+    )
+    options = DataOptions(roles, features, categorical, missing, tags=tags)
+    if penalty is None and not (np.isscalar(alphas) and alphas == 100):
+        raise InputError("`alphas` are strengths of a penalty, and there is none.")
     if isinstance(X, Tally):
         raise TypeError("Moments cannot be split into folds; pass the data or a stream.")
     if not hasattr(X, "iloc"):
-        shared_index(y, weights, offset, folds=folds)
-    folds = Folds.of(X, folds, key)
+        shared_index(*options.roles, folds=folds)
+    folds = Folds.of(X, folds, key, bool(tags))
     data = training_data(X, options, request.purpose._replace(dealer=partial(deal, folds)))
     task = Task.of(data, request, Run())
     with task.placement.scope():
@@ -130,24 +157,59 @@ def cross_validate(
             if 64 < task.placement.columns.width <= _MOST_SIDE_BY_SIDE
             else nullcontext()
         ):
-            return _validate_widely(task, splits, alphas)
+            return _validate_widely(task, splits, [0.0] if penalty is None else alphas)
 
 
 def _validate_widely(task: Task, splits: Splits, alphas: Any) -> CrossValidation:
     """A default grid is widened for as long as its best alpha is its last."""
     problem, rows = task.problem(splits.total), task.data.rows(task.placement)
     _check_outcomes(task, splits.each)
-    result, statuses = _validate(task, problem, rows, splits, alphas)
+    result, statuses, fits = _validate(task, problem, rows, splits, alphas)
     for _ in range(_MOST_EXTENSIONS if np.ndim(alphas) == 0 else 0):
         if not _still_falls(result):
             break
         wider = np.geomspace(result.alphas[0], result.alphas[-1] / _EXTENSION, len(result.alphas))
-        further, their_statuses = _validate(task, problem, rows, splits, wider)
-        if np.any(their_statuses & ~np.bitwise_or.reduce(statuses)):  # Too weak to hold the fit.
+        further, their_statuses, their_fits = _validate(task, problem, rows, splits, wider)
+        if np.any(
+            their_statuses & ~np.bitwise_or.reduce(statuses, None)
+        ):  # Too weak to hold the fit.
             break
-        result, statuses = further, their_statuses
-    report_path(result.path, statuses, task.data)
-    return result
+        result, statuses, fits = further, their_statuses, their_fits
+    if task.request.penalty is None:
+        report(model := task.fit(), task.data)
+        report_all(statuses[:, 0] & ~Status.RANK_DEFICIENT, range(len(statuses)), "folds")
+    else:
+        report_path(result.path, np.bitwise_or.reduce(statuses), task.data)
+        model = result.model
+    return replace(result, model=model, score=_pooled_score(task, model, splits.each, fits, result))
+
+
+def _pooled_score(
+    task: Task,
+    model: Model,
+    splits: Sequence[Split],
+    fits: Sequence[tuple],
+    result: CrossValidation,
+) -> Score:
+    best, origin = result.alphas.tolist().index(result.best_alpha), task.placement.origin.y
+
+    def misses(number: int) -> Misses:
+        center, coefs = jax.device_get(fits[number])
+        theta: Any = np.vstack([coefs.coef[best], coefs.at_center[best]])
+        work = partial(Misses.of, predictor=Predictor(center, theta, model.loss, model.transform))
+        return splits[number].held_out_rows().total(work, Misses.merged)
+
+    total = reduce(Misses.merged, _each_split(task, misses, len(splits), task.data.is_whole))
+    if origin is not None:  # The rows have y less that.
+        shift = total.errors.shift.at[: origin.size].add(origin)
+        total = total._replace(errors=replace(total.errors, shift=shift))
+    return task.placement.results(total.score(model.loss, model.at_center.size))
+
+
+def _each_split(task: Task, work: Callable[[int], T], count: int, side_by_side: bool) -> list[T]:
+    if side_by_side:
+        return on_every_core(task.placement, work, range(count))
+    return list(map(work, range(count)))
 
 
 def _still_falls(result: CrossValidation) -> bool:
@@ -175,8 +237,8 @@ def _check_outcomes(task: Task, splits: Sequence[Split]) -> None:
 
 def _validate(
     task: Task, whole: Problem, rows: Rows, splits: Splits, alphas: Any
-) -> tuple[CrossValidation, np.ndarray]:
-    """The result at these alphas, and for each the flags of all its fits."""
+) -> tuple[CrossValidation, np.ndarray, Sequence[tuple]]:
+    """The result at these alphas but for its score, and each split's flags and fits."""
     job, layout, path = task.job, task.placement.columns.layout, path_of(task, whole, rows, alphas)
     alphas, averaged = path.alphas, np.zeros(rows.n_features, bool)
     for term in task.data.coding.terms:  # The levels of an interaction have no average.
@@ -184,7 +246,10 @@ def _validate(
             isinstance(key, tuple) and len(key) > 1 for _, key in term.keys[:1]
         )
 
-    def held_out_loss(split: Split) -> tuple[np.ndarray, Any]:
+    theta = path[int(alphas.argmin())].estimate  # Deviances can be compared only at one θ.
+
+    def held_out_loss(number: int) -> tuple[np.ndarray, Any, tuple]:
+        split = splits.each[number]
         problem = problem_of(job.spec, *split.training)
         found = sweep(problem, split.training_rows, job.solver, alphas)
         coefs = (
@@ -192,36 +257,46 @@ def _validate(
             if layout is None
             else _averaging_unseen(problem, found.coefs, layout.owners, averaged)
         )
+        problem = with_theta(problem, theta)
         losses = losses_on(split.held_out_rows(), split.held_out.moments, problem, coefs).mean(
             axis=1
         )
         status = np.asarray(found.status)
-        return np.where(status & FAILED, np.nan, losses)[: len(alphas)], status[: len(alphas)]
+        losses = np.where(status & FAILED, np.nan, losses)
+        return losses[: len(alphas)], status[: len(alphas)], (_center(problem), coefs)
 
     # A pass over many rows uses every core, as does a large factorisation. The passes over a
     # stream must come in one order.
     is_light = (job.full_gram and is_direct(job.spec, job.solver)) or rows.resident() is not None
-    if is_light and task.data.is_whole and rows.n_features <= _MOST_SIDE_BY_SIDE:
-        results = on_every_core(task.placement, held_out_loss, splits.each)
-    else:
-        results = [held_out_loss(split) for split in splits.each]
-    fold_loss, statuses = map(np.array, zip(*results, strict=True))
-    statuses = np.bitwise_or.reduce(statuses) | np.asarray(path.status)
+    is_light = is_light and task.data.is_whole and rows.n_features <= _MOST_SIDE_BY_SIDE
+    losses, flags, fits = zip(
+        *_each_split(task, held_out_loss, len(splits.each), is_light), strict=True
+    )
+    fold_loss, of_folds = np.array(losses), np.array(flags) | np.asarray(path.status)
+    statuses = np.bitwise_or.reduce(of_folds)
     weights = np.array([split.held_out.moments.weight for split in splits.each])
     with np.errstate(invalid="ignore", over="ignore"):  # A held-out loss can overflow.
         mean = np.average(fold_loss, axis=0, weights=weights)
         variance = np.average((fold_loss - mean) ** 2, axis=0, weights=weights)
-    stderr = np.sqrt(variance / (len(splits.each) - 1))
+    stderr = np.sqrt(variance / (len(splits.each) - 1 or np.nan))
     usable = np.where(np.isfinite(mean) & (statuses & FAILED == 0), mean, np.inf)
     if np.isinf(usable).all():
         raise DivergenceError(
             "At every alpha, some fold had no finite optimum or no finite held-out loss. Use "
             "larger alphas, and penalise every feature that can give y away."
+            if job.spec.penalty
+            else "Without some fold, the features give y away, as a rare level may. Add a penalty."
         )
     best = int(np.lexsort((-alphas, usable))[0])
     within = alphas[usable <= usable[best] + stderr[best]].max(initial=alphas[best])
     chosen = float(alphas[best]), float(within), path[best]
-    return CrossValidation(alphas, mean, stderr, *chosen, path, fold_loss, splits.numbers), statuses
+    parts: Any = path, fold_loss, splits.numbers, None
+    return CrossValidation(alphas, mean, stderr, *chosen, *parts), of_folds, fits
+
+
+@compiled
+def _center(problem: Problem) -> jax.Array:
+    return problem.center
 
 
 @compiled
@@ -231,5 +306,11 @@ def _averaging_unseen(
     """Give each level that the training rows lack the average coefficient of its column."""
     shares, coef = problem.center[:, None], coefs.coef
     unseen = (averaged & ~problem.moments.varies[: len(shares)])[:, None] & (shares < 0.5)
-    averages = jax.vmap(lambda own: jax.ops.segment_sum(shares * own, owners, len(shares)))(coef)
-    return coefs._replace(coef=jnp.where(unseen, averages[:, owners], coef))
+
+    def by_column(values: jax.Array) -> jax.Array:
+        return jax.ops.segment_sum(values, owners, len(shares))[owners]
+
+    # With the average at 0, a first level that they lack has it too.
+    averages = jax.vmap(by_column)(shares * coef)
+    is_whole = averaged[:, None] & (by_column(shares) > 1 - 64 * epsilon(shares))
+    return coefs._replace(coef=jnp.where(unseen, averages, coef) - is_whole * averages)

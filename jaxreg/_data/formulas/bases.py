@@ -74,6 +74,9 @@ class Basis:
                 columns.append(((x - a) * columns[-1] - before * columns[-2]) / b)
                 before = b
             return np.array(columns[2:]).T
+        if np.iscomplexobj(x):  # As in an expression, that part carries a derivative.
+            at = x.real if self.kind == "bs" else np.clip(x.real, self.lower, self.upper)
+            return self.columns(x.real) + 1j * x.imag[:, None] * self._spline(at, 1)
         if self.kind == "bs":
             return self._spline(x)
         # A natural spline goes on as a straight line.

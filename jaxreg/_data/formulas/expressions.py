@@ -11,8 +11,8 @@ Tree: TypeAlias = tuple
 """`("column", name)`, `("number", value)`, `("is", name, text)`, or a sign and its operands."""
 
 FUNCTIONS = {
-    name: getattr(np, name) for name in ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs")
-}
+    name: getattr(np, name) for name in ("log", "log1p", "log2", "log10", "exp", "sqrt")
+} | {"abs": lambda x: x * np.sign(x.real)}
 TRUTHS = {
     "<": np.less,
     "<=": np.less_equal,
@@ -30,9 +30,9 @@ _ARITHMETIC = {
     "*": np.multiply,
     "/": np.divide,
     "**": np.power,
-    "%": np.mod,
+    "%": lambda a, b: a - b * (a.real // b.real),
 }
-_OPERATIONS = FUNCTIONS | TRUTHS | _ARITHMETIC
+_OPERATIONS: dict[str, Any] = FUNCTIONS | TRUTHS | _ARITHMETIC
 
 Lookup = Callable[[Tree], np.ndarray]
 """Gives the numbers of a `column` or an `is`."""
@@ -55,7 +55,7 @@ class Expression(NamedTuple):
         return self.tree[0] in TRUTHS or self.tree[0] == "is"
 
     def values(self, lookup: Lookup) -> np.ndarray:
-        """In float64."""
+        """In float64. A tiny imaginary part of a column comes out times the derivative."""
         with np.errstate(all="ignore"):
             return _values(self.tree, lookup)
 
@@ -70,8 +70,10 @@ def leaves(tree: Tree) -> Iterator[Tree]:
 
 def _values(tree: Tree, lookup: Lookup) -> Any:
     if tree[0] in ("column", "is", "number"):
-        return np.asarray(tree[1] if tree[0] == "number" else lookup(tree), float)
+        values = tree[1] if tree[0] == "number" else lookup(tree)
+        return values if np.iscomplexobj(values) else np.asarray(values, float)
     operands = [_values(operand, lookup) for operand in tree[1:]]
+    operands = list(map(np.real, operands)) if tree[0] in TRUTHS else operands
     result = _OPERATIONS[tree[0]](*operands)
     if tree[0] in TRUTHS:  # A comparison must not hide a missing value.
         return np.where(np.isnan(sum(operands)), np.nan, result)

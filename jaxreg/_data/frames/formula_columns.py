@@ -29,7 +29,11 @@ def formula_in(frame: Frame, options: DataOptions) -> Formula | None:
         return frame.names[frame.find(name, role)]
 
     if options.features is None:
-        taken = {i for name in columns_named(*options.roles[1:]) for i in frame.matches(name)}
+        taken = {
+            i
+            for name in columns_named(*options.roles[1:], *options.tags.values())
+            for i in frame.matches(name)
+        }
         others = [name for i, name in enumerate(frame.names[: frame.n_columns]) if i not in taken]
     elif has_dot(text):
         others = [resolve(name, "listed in `features`") for name in as_list(options.features)]

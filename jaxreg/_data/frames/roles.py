@@ -74,10 +74,6 @@ def read_tag(X: Any, option: str, given: Any) -> Values:
         return frame.values(frame.find(given, f"given as {option}"))
     labels: Any = as_values(align(given, frame.index if frame else None, option))
     n_rows = frame.n_rows if frame else len(X)
-    if labels.shape != (n_rows,) and frame and all(map(frame.matches, labels[:9].tolist())):
-        raise InputError(
-            "`{option}` names several columns, and only one is supported.", option=option
-        )
     if labels.shape != (n_rows,):
         raise _miscounted(option, labels.shape, n_rows)
     return labels

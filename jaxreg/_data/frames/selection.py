@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..._runtime.messages import InputError, Message
+from ..counts import with_counts
 from ..imputation import filled
 from ..schema import Schema
 from ..table import Table, take
@@ -25,7 +26,9 @@ class Selection:
     ) -> None:
         self.frame, self.data, self.roles = frame, data, roles
         self.pieces = _pieces(frame, positions, data)
-        self.weights = roles[1].values
+        self.weights, trials = roles[1].values, roles[-1].values
+        if trials is not None and roles[0].values is not None:
+            self.weights = trials if self.weights is None else self.weights * trials
 
         self.complete: np.ndarray | None = None
         """Which rows are kept, unless all are."""
@@ -88,7 +91,7 @@ class Selection:
             for column, read in zip(schema.columns, self.data, strict=True)
             if isinstance(read, Cells)
         ]
-        y, weights, offset = (role.values for role in self.roles)
+        y, weights, offset, *counts = (role.values for role in self.roles)
         if y is not None and y.dtype == object and self.complete is None and _gaps(y).any():
             raise InputError(
                 '`y` has a missing label in {at}. Fill it in, or pass `missing="drop"` to leave '
@@ -108,10 +111,11 @@ class Selection:
         table = Table(self.frame.n_rows, tuple(pieces), tuple(codes), y, weights, offset, index)
         table = replace(table, targets=self.roles[0].name, class_order=self.roles[0].order)
         if self.complete is None:
-            return table
+            return with_counts(table, *counts)
         kept = np.flatnonzero(self.complete)
         labels: Any = kept if index is None else index.take(kept)
-        return replace(take(table, kept), labels=labels, kept=kept)
+        table = replace(take(table, kept), labels=labels, kept=kept)
+        return with_counts(table, *(own if own is None else own[kept] for own in counts))
 
 
 def _pieces(frame: Frame, positions: list[int], data: list[Any]) -> list[np.ndarray]:

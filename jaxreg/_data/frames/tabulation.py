@@ -13,7 +13,7 @@ from ..formulas.checking import checked
 from ..formulas.expressions import Expression
 from ..formulas.formula import Formula
 from ..imputation import imputed_means
-from ..options import DataOptions, Roles, as_list, role_of
+from ..options import DataOptions, Roles, as_list, columns_named, role_of
 from ..schema import Clash, Order, Schema, declared_order
 from ..table import Table
 from ..terms import Baselines, Column, Kind, Label
@@ -60,7 +60,7 @@ def learn_rows(
     if formula is None:
         uses = [
             (i, "category" if i in declared else None)
-            for i in feature_positions(frame, roles, options.features)
+            for i in feature_positions(frame, roles, options)
         ]
     else:
         uses = uses_of(formula, frame, declared)
@@ -98,9 +98,9 @@ def learn_rows(
             columns[i] = replace(column, fill=next(fills))
     check_width(columns)
 
-    target, weights, offset = (role.name if role.positions else None for role in roles)
+    target, weights, offset, *counts = (role.name if role.positions else None for role in roles)
     formula = formula and with_kinds(formula, categories, columns, whole)
-    schema = Schema(tuple(columns), missing == "impute", target, offset, weights, formula)
+    schema = Schema(tuple(columns), missing == "impute", target, offset, weights, formula, *counts)
     return schema, rows, tuple(orders)
 
 
@@ -173,10 +173,11 @@ def read_roles(
     ]
 
 
-def feature_positions(frame: Frame, roles: list[Role], features: Any) -> list[int]:
-    if not (chosen := features is not None):
+def feature_positions(frame: Frame, roles: list[Role], options: DataOptions) -> list[int]:
+    if not (chosen := (features := options.features) is not None):
         refuse_leak(frame, roles[0])
         taken = {position for role in roles for position in role.positions}
+        taken |= {i for name in columns_named(*options.tags.values()) for i in frame.matches(name)}
         features = [frame.names[i] for i in range(frame.n_columns) if i not in taken]
     positions = [frame.find(name, "listed in `features`") for name in as_list(features)]
     seen = set(roles[0].positions)

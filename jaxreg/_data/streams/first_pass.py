@@ -143,7 +143,7 @@ class FirstPass:
             return Findings({}, 0, frozenset())
         table, labels = self._without_labels(replace(table, start=chunk.start))
         heaviest = None if table.weights is None else float(table.weights.max())
-        roles = table.is_flat, table.targets, table.offset is not None, heaviest
+        roles = table.is_flat, table.targets, table.offset is not None, heaviest, table.given
         like = Tally(schema, orders, empty_tally().moments, None, named, *roles)
         whole = replace(table, numbers=table.numbers + gaps)
         folds = [(None, None)] if self.purpose.dealer is None else self.purpose.dealer(chunk, table)

@@ -85,13 +85,16 @@ class StreamRows(Rows):
         return Access.PASSES if self.tables.rereadable else Access.NONE
 
     def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
-        def of_table(table: Table) -> T:
-            return jax.block_until_ready(self.placement.rows(table).fold(kernel, *args, by=by))
+        def of_part(rows: Rows) -> T:
+            return jax.block_until_ready(rows.fold(kernel, *args, by=by))
 
-        return self.tables.total(of_table, partial(combine, by))  # type: ignore[return-value]
+        return self.total(of_part, partial(combine, by))
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
         return self._gathered().map(kernel, *args)
+
+    def total(self, work: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+        return self.tables.total(lambda table: work(self.placement.rows(table)), combine)  # type: ignore[return-value]
 
     def whole(self) -> Block[Design]:
         return self._gathered().whole()

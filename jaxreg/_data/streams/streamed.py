@@ -167,6 +167,7 @@ def learn_stream(X: Stream | Tally, options: DataOptions, purpose: Purpose) -> S
         y=np.zeros((0,) if tally.flat else (0, tally.n_targets)),
         weights=None if tally.heaviest is None else np.array([tally.heaviest]),
         offset=np.zeros(0) if tally.has_offset else None,
+        given=tally.given,
     )
     # A classifier's first pass saw labels, which serve only if they are the class numbers.
     numbers = tuple(range(len(classes or ())))

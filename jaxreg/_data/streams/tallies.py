@@ -39,6 +39,8 @@ class Tally:
     """None if that is not known."""
     heaviest: float | None = None
     """The greatest weight of a row, or None if the rows had no weights."""
+    given: tuple[str, ...] = ()
+    """As for a `Table`."""
 
     @property
     def n_rows(self) -> int:
@@ -115,7 +117,7 @@ class Tally:
         ours = self.schema
         names = {
             role: getattr(other.schema, role)
-            for role in ("target", "offset", "weights")
+            for role in ("target", "offset", "weights", "exposure")
             if getattr(ours, role) is None
         }
         schema = replace(ours, columns=tuple(columns), **names)
@@ -231,6 +233,8 @@ def _require_alike(a: Tally, b: Tally) -> None:
             raise ValueError(f"The {role} is {ours!r} for some rows and {theirs!r} for others.")
     if {a.has_offset, b.has_offset} == {True, False}:
         raise InputError("Only some of the rows have an offset; give all one, or none.")
+    if ("exposure" in a.given) != ("exposure" in b.given):
+        raise InputError("Only some of the rows have an exposure; give all one, or none.")
     if a.n_targets != b.n_targets:
         raise InputError(
             "`y` has {n_targets} column(s) in some rows and {other} in others.",

@@ -18,6 +18,7 @@ from ..._core.penalties import Penalty
 from ..._core.tiles import ArrayRows
 from ..._data.arrays import table_of
 from ..._data.host.rows import HostRows
+from ..._data.options import Roles
 from ..._runtime.programs import compiled, compiled_for
 from ..._runtime.pytrees import cast
 from ..._solvers.descent.forms import worst_error
@@ -38,13 +39,21 @@ def objective(
     penalty: Penalty | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
 ) -> jax.Array:
     """The weighted mean of the per-row loss, summed over targets, plus the penalty.
 
     >>> float(objective(Params(jnp.array([1.0]), 0.0), [[1.0], [2.0]], [1.0, 4.0]))
     1.0
     """
-    return _evaluate(objective_on, Arrays(X, y, weights, offset), params, as_loss(loss), penalty)
+    return _evaluate(
+        objective_on,
+        Arrays.of(X, Roles(y, weights, offset, exposure, trials), loss),
+        params,
+        as_loss(loss),
+        penalty,
+    )
 
 
 @matches_labels
@@ -58,11 +67,19 @@ def analytic_gradient(
     penalty: Penalty | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
 ) -> Params:
     """The gradient of `objective` with no autodiff: Xᵀ·G and sum(G), plus the penalty's."""
     if isinstance(as_loss(loss), CustomLoss):
         raise TypeError("A loss function has no hand-written G; use jax.grad(jaxreg.objective).")
-    return _evaluate(gradient_on, Arrays(X, y, weights, offset), params, as_loss(loss), penalty)
+    return _evaluate(
+        gradient_on,
+        Arrays.of(X, Roles(y, weights, offset, exposure, trials), loss),
+        params,
+        as_loss(loss),
+        penalty,
+    )
 
 
 @follows_the_data
@@ -82,6 +99,8 @@ def check_gradient(
     penalty: Penalty | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
     gradient: Callable[..., Params] | None = None,
 ) -> GradientCheck:
     """Compare `jax.grad(objective)` with `analytic_gradient`, or with `gradient(params, X, y)`.
@@ -91,8 +110,9 @@ def check_gradient(
     is compared too, on eight of the rows, and counts in `ok` and `max_error`.
     """
     options: Any = {"loss": loss, "penalty": penalty, "weights": weights, "offset": offset}
+    options |= {"exposure": exposure, "trials": trials}
     analytic = (gradient or partial(analytic_gradient, **options))(params, X, y)
-    data, loss = Arrays(X, y, weights, offset), as_loss(loss)
+    data, loss = Arrays.of(X, Roles(y, weights, offset, exposure, trials), loss), as_loss(loss)
     of_forms = 0.0 if gradient else _of_forms(data, params, loss)
     return _as_one_block(compare, data, params, loss, penalty, Params(*analytic), of_forms)
 

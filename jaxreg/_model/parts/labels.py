@@ -11,6 +11,7 @@ from ..._core.block import Params
 from ..._core.checks import is_labelled
 from ..._core.penalties import Penalty
 from ..._data.arrays import shared_index
+from ..._data.options import Roles
 from ..._data.schema import Schema, numbered_schema, plain
 from ..._data.terms import Column
 
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 
 def matches_labels(function: Callable[P, T]) -> Callable[P, T]:
-    """Align y, the weights and the offset with X's index, and put coefficients and the penalty's
+    """Align y and the other roles with X's index, and put coefficients and the penalty's
     settings in the order of its columns. Masked cells are refused, as `fit` refuses them."""
     names = list(inspect.signature(function).parameters)
 
@@ -34,7 +35,7 @@ def matches_labels(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _aligned(given: dict[str, Any]) -> dict[str, Any]:
-    roles = {name: given[name] for name in ("y", "weights", "offset") if name in given}
+    roles = {name: given[name] for name in Roles._fields if name in given}
     for name, values in roles.items():
         if values is not None and (np.ma.is_masked(values) or np.ma.is_masked(given["X"])):
             raise ValueError(f"X or {name} has masked cells; fill them in, or drop their rows.")

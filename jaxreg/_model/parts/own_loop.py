@@ -18,6 +18,7 @@ from ..._core.losses import SQUARED
 from ..._core.penalties import Penalty
 from ..._core.scaling import no_scaling
 from ..._core.tiles import ArrayRows
+from ..._data.options import Roles
 from ..._runtime.modes import in_usual_modes
 from ..._runtime.programs import compiled, compiled_for
 from ..._runtime.pytrees import cast, is_traced, pytree
@@ -76,6 +77,8 @@ def train_step(
     penalty: Penalty | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
     intercept: bool = True,
 ) -> tuple[TrainState, jax.Array]:
     """The state after one step, and the loss on that step's batch before it, as `fit` records it.
@@ -90,7 +93,7 @@ def train_step(
     ([1.0], 4.0)
     """
     loss, state = as_loss(loss), replace(state, solver=state.solver.refreshed(optimizer=False))
-    data, drawn = Arrays(X, y, weights, offset), None
+    data, drawn = Arrays.of(X, Roles(y, weights, offset, exposure, trials), loss), None
     if stays_on_host(data, state, loss, penalty) and (sampler := _sampler(state, len(data.X))):
         check_shapes(state.params, loss, *data)
         data, drawn = _drawn_on_host(sampler, state.step, data)

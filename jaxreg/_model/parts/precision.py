@@ -11,8 +11,12 @@ import numpy as np
 from ..._core.block import Block, Params, block_of_arrays
 from ..._core.checks import unmasked
 from ..._core.cross_check import check_shapes
+from ..._core.custom_loss import LossLike, as_loss
 from ..._core.design import Design
 from ..._core.loss import Loss
+from ..._data.arrays import table_of
+from ..._data.counts import check_counts
+from ..._data.options import Roles
 from ..._runtime.modes import (
     eagerly,
     float_type,
@@ -37,6 +41,14 @@ class Arrays(NamedTuple):
     y: Any
     weights: Any = None
     offset: Any = None
+
+    @classmethod
+    def of(cls, X: Any, roles: Roles, loss: LossLike) -> "Arrays":
+        if roles.exposure is None and roles.trials is None:
+            return cls(X, *roles[:3])
+        check_counts(roles, as_loss(loss))
+        table = table_of(X, *roles)
+        return cls(X, table.y, table.weights, table.offset)
 
     def block(self, params: Params, loss: Loss) -> Block[Design]:
         arrays: Any = [values if values is None else jnp.asarray(values) for values in self]

@@ -53,11 +53,12 @@ def _column(old: Fields) -> Fields:
 def _schema(old: Fields) -> Fields:
     baseline = not old.pop("every_level")
     columns = (replace(c, baseline=baseline and c.kind == "category") for c in old["columns"])
-    return old | {"columns": tuple(columns), "formula": None}
+    return old | {"columns": tuple(columns), "formula": None, "exposure": None, "trials": None}
 
 
 def _provenance(old: Fields) -> Fields:
-    return old | {"weighted": False, "has_offset": False}  # The model tells.
+    roles = "weighted", "has_offset", "has_exposure", "has_trials"
+    return old | dict.fromkeys(roles, False)  # The model tells of the first two.
 
 
 def _model(old: Fields) -> Fields:
@@ -78,7 +79,12 @@ def _model(old: Fields) -> Fields:
         covariance = Covariance(root, zeros, residual_sd, 0 * one, one, zeros > 0)
     targets = schema and schema.target
     old["scaler"] = replace(old["scaler"], names=schema and schema.feature_names)
-    return old | {"provenance": provenance, "covariance": covariance, "targets": targets}
+    return old | {
+        "provenance": provenance,
+        "covariance": covariance,
+        "targets": targets,
+        "estimate": None,
+    }
 
 
 def _tally(old: Fields) -> Fields:
@@ -90,6 +96,7 @@ def _tally(old: Fields) -> Fields:
     return old | {
         "moments": moments,
         "targets": schema.target,
+        "given": (),
         "has_offset": schema.offset is not None or None,
         "heaviest": float(moments.weight / moments.count) if weighted else None,
     }

@@ -123,7 +123,22 @@ def _withholding(model: Model) -> Model:
         np.asarray(part, dtype)[()]
         for part in (root, rest.drift, covariance.residual_sd, 0, rest.share)
     )
-    return replace(model, covariance=Covariance(*parts, hidden.any(axis=1)))  # type: ignore[call-arg]
+    information = None
+    if covariance.information is not None:
+        information = _blind_information(model, rest, hidden, scale).astype(dtype)
+    return replace(model, covariance=Covariance(*parts, hidden.any(axis=1), information))  # type: ignore[call-arg]
+
+
+def _blind_information(
+    model: Model, rest: _Rest, hidden: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """That of a GLM, about the means of the remaining rows. Along `hidden` they are all 0."""
+    covariance: Any = model.covariance
+    roots = np.array(covariance.information, float)
+    if model.provenance.intercept:
+        roots[:, 0] += (rest.drift - covariance.drift) @ roots[:, 1:]
+    hidden, scale = np.pad(hidden, ((1, 0), (0, 0))), np.vstack([[1.0], scale])
+    return np.array([_blind_to(hidden, root, scale) for root in roots])
 
 
 def _at_zero(model: Model, rest: _Rest, direction: np.ndarray) -> np.ndarray:
@@ -160,13 +175,15 @@ def _with_scalers_of(model: Model, rest: _Rest, residual_sd: Any) -> Model:
         )
         return replace(like, shift=shift, remainder=remainder, scale=scale)  # type: ignore[arg-type]
 
+    model = replace(model, scaler=scaler(model.scaler, rest.mean, rest.variances))
+    if not model.loss.quadratic:
+        return model
     y_scaler = scaler(model.y_scaler, np.ravel(model.at_center) + rest.drift @ coef, y_variances)
     loss = model.info.loss
     if np.isfinite(residual_sd).all():
         loss = np.mean((residual_sd / y_scaler.scale) ** 2, dtype=loss.dtype)
     return replace(
         model,
-        scaler=scaler(model.scaler, rest.mean, rest.variances),
         y_scaler=y_scaler,
         info=replace(model.info, loss=loss),
     )

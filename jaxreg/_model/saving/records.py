@@ -73,18 +73,19 @@ def _of_loss(cls: type[Loss]) -> Record:
 RECORDS = {
     "Model": _record(
         Model,
-        "coef intercept center level=at_center scaler y_scaler covariance info state "
+        "coef intercept center level=at_center scaler y_scaler covariance estimate info state "
         "loss penalty solver key provenance schema classes targets",
     ),
-    "Covariance": _record(Covariance, "root drift residual_sd heaviest share withheld"),
+    "Covariance": _record(Covariance, "root drift residual_sd heaviest share withheld information"),
     "Scaler": _record(Scaler, "shift remainder scale names"),
     "Info": _record(
         Info, "status steps rank n_rows weight loss gap aliased history validation_history path"
     ),
     "Provenance": _record(
-        Provenance, "scaling intercept dtype device versions weighted has_offset"
+        Provenance,
+        "scaling intercept dtype device versions weighted has_offset has_exposure has_trials",
     ),
-    "Schema": _record(Schema, "columns impute target offset weights formula"),
+    "Schema": _record(Schema, "columns impute target offset weights formula exposure trials"),
     "Formula": _record(Formula, "text target transform offset intercept factors products parts"),
     "Factor": _record(Factor, "name expression is_category basis reference"),
     "Expression": _record(Expression, "text tree"),
@@ -109,7 +110,7 @@ RECORDS = {
     "UnsavedFunction": _record(UnsavedFunction, "description"),
     "Descent": Record(Checkpoint, DESCENT_FIELDS, checkpoint_to, checkpoint_from),
     "Tally": _record(
-        Tally, "schema orders moments extremes named flat targets has_offset heaviest"
+        Tally, "schema orders moments extremes named flat targets has_offset heaviest given"
     ),
     "Moments": _record(Moments, "weight count shift remainder spread correlation"),
 }

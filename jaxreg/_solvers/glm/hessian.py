@@ -14,6 +14,8 @@ from ..._core.linalg import dot, epsilon
 from ..._core.rows import SUM
 from ..._core.tiles import fold_dense
 from ..._runtime.pytrees import pytree, static
+from ..gram import GramFactor
+from ..problem import Problem
 from .objectives import Objective
 
 
@@ -24,6 +26,12 @@ class Whitening(NamedTuple):
     early: jax.Array
     """Whether to turn the rows and not their products: slower, but these keep too few digits."""
 
+    @classmethod
+    def of(cls, problem: Problem, gram: GramFactor) -> "Whitening":
+        one = jnp.full((1, 1), problem.spec.intercept, problem.dtype)
+        early = problem.spec.loss.coupled | (gram.condition > epsilon(one) ** -0.4)
+        return cls(jax.scipy.linalg.block_diag(gram.root, one), early)
+
 
 @pytree
 class HessianSums:
@@ -33,16 +41,24 @@ class HessianSums:
 
 
 def hessian_sums(
-    block: Block[Design], objective: Objective, theta: jax.Array, basis: Whitening | None
+    block: Block[Design],
+    objective: Objective,
+    theta: jax.Array,
+    basis: Whitening | None,
+    expected: bool = False,
 ) -> HessianSums:
     """A kernel, whose total is for `hessian_of`."""
     if objective.coupled:
         return fold_dense(block, _sums, objective, theta, basis, by=SUM)
-    return _sums(block, objective, theta, basis)
+    return _sums(block, objective, theta, basis, expected)
 
 
 def _sums(
-    block: Block[Design], objective: Objective, theta: jax.Array, basis: Whitening | None
+    block: Block[Design],
+    objective: Objective,
+    theta: jax.Array,
+    basis: Whitening | None,
+    expected: bool = False,
 ) -> HessianSums:
     (batch, prediction), dense = (
         objective.predict(block, theta),
@@ -52,7 +68,8 @@ def _sums(
         X = batch.X.features.dense()
         X = lax.cond(basis.early, lambda: dot(X, basis.matrix[:-1, :-1]), lambda: X)
         batch = replace(batch, X=replace(batch.X, features=Dense(X)))
-    return HessianSums(hessian(batch, objective.loss, prediction, batch.y), dense)
+    y = objective.loss.mean(prediction) if expected else batch.y
+    return HessianSums(hessian(batch, objective.loss, prediction, y), dense)
 
 
 def hessian_of(objective: Objective, found: HessianSums, basis: Whitening | None) -> jax.Array:

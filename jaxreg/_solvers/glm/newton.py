@@ -62,8 +62,7 @@ class Newton(LineSearchSolver):
         problem = objective.problem
         one = jnp.full(1, problem.spec.intercept, problem.dtype)
         if objective.smooth:
-            early = objective.coupled | (gram.condition > epsilon(one) ** -0.4)
-            basis = Whitening(_bordered(gram.root, one), early)
+            basis = Whitening.of(problem, gram)
             ridge = dot(gram.root.T * problem.terms.l2[:, 0], gram.root)
             null = _bordered(
                 jnp.eye(problem.n_features, dtype=one.dtype) - ridge, jnp.ones_like(one)
