@@ -71,6 +71,6 @@ def _pull(block: Block, objective: Objective, theta: jax.Array, reach: jax.Array
     """The gradient, with a ramp for the corner, so that rounding cannot give a row two sides."""
     batch, prediction = objective.predict(block, theta)
     residual = prediction - batch.y
-    size, tilt, _ = corner_of(objective.loss)
-    G = jnp.clip(residual / reach, -1, 1) * size + tilt
+    corner = corner_of(objective.loss)
+    G = jnp.clip(residual / reach, -1, 1) * corner.size + corner.tilt
     return objective.pack(batch.X.transposed_times(batch.weigh(G)))
