@@ -65,6 +65,7 @@ from ._solvers.descent import GradientDescent as GradientDescent
 from ._solvers.exact import Exact as Exact
 from ._solvers.glm.lbfgs import LBFGS as LBFGS
 from ._solvers.glm.newton import Newton as Newton
+from ._solvers.glm.newton_cg import NewtonCG as NewtonCG
 from ._solvers.lasso.solver import CoordinateDescent as CoordinateDescent
 from ._solvers.training import Info as Info
 from ._version import __version__ as __version__

@@ -85,10 +85,11 @@ class _Estimator(BaseEstimator):
 
     @property
     def _array_checks(self) -> dict[str, Any]:
-        return {"ensure_all_finite": self.missing == "raise" or "allow-nan"}
+        return {"ensure_all_finite": self.missing == "raise" or "allow-nan", "accept_sparse": "csr"}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.missing == "raise"
         tags.input_tags.allow_nan = self.missing == "impute"
         return tags
 

@@ -61,6 +61,7 @@ def _fit_flags(parser: argparse.ArgumentParser) -> None:
     flag("--features", **_COLUMNS, help="default: all that have no other role")
     flag("--exclude", **_COLUMNS, help="columns to leave out")
     flag("--categorical", **_COLUMNS, help="categories, although they hold numbers")
+    flag("--absorb", **_COLUMNS, help="fixed effects, such as firm or firm:year")
     flag("--weights", **_COLUMN, help="each row's weight")
     flag("--offset", **_COLUMN, help="a known term of the linear prediction")
     flag("--exposure", **_COLUMN, help="what a count is in proportion to, such as years at risk")
@@ -92,7 +93,7 @@ def _fit_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument_group("solver").add_argument
     flag("--solver", choices=SOLVERS, help="default: the best for the problem")
     flag("--tol", **_NUMBER, help="the relative tolerance at which to stop")
-    flag("--max-steps", **_COUNT, help="for newton, lbfgs and coordinate")
+    flag("--max-steps", **_COUNT, help="for any solver but exact and descent")
     flag("--seed", **_COUNT, help="for mini-batches, a uniform start and folds")
 
     flag = parser.add_argument_group(
@@ -185,6 +186,7 @@ def _reading_flags(parser: argparse.ArgumentParser, streams: bool) -> None:
     flag("--na-values", metavar="CELL", nargs="+", action="extend", help="more that mean missing")
     flag("--text", **_COLUMNS, help="columns to read as text, whatever they look like")
     flag("--sheet", help="a workbook's sheet, by name")
+    flag("--svmlight", **_SWITCH, help="sparse rows (default: for .svm, .svmlight and .libsvm)")
     flag("--index", **_COLUMN, help="the column that only labels the rows")
     flag("--no-index", dest="index", action="store_false", default=None, help="keep every column")
     if streams:

@@ -1,6 +1,7 @@
 """`jaxreg fit`"""
 
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import jaxreg
 
 from .._data.formulas.parsing import categories_named, has_dot
+from .._data.formulas.syntax import split_absorbed
 from .._data.options import Roles, looks_like_formula
 from .._data.schema import Schema
 from .._model.model import Model
@@ -18,6 +20,7 @@ from .inputs import Input, load_model
 from .output import check_image, check_outputs, print_json, write_image
 from .report import as_text, report_of
 from .settings import model_settings, refuse
+from .svmlight import columns_of, is_svmlight, read_svmlight
 
 
 def run(args: Namespace) -> None:
@@ -25,11 +28,27 @@ def run(args: Namespace) -> None:
         refuse(args, "ask", "does not go with --json; use jaxreg predict on the saved model")
     earlier = load_model(args.resume) if args.resume else None
     settings = model_settings(args, earlier)
-    table = Input.of(args, args.files, args.stream)
+    if is_svmlight(args, args.files):
+        _run_sparse(args, settings, earlier)
+        return
+    absorbs = bool(args.absorb or split_absorbed(args.formula or "")[1])
+    if absorbs and args.cv is not None:
+        raise ValueError("--absorb, or a | in the formula, does not go with --cv.")
+    table = Input.of(
+        args,
+        args.files,
+        args.stream or (False if absorbs and len(args.files) == 1 else args.stream),
+    )
     check_outputs([args.save, args.plot], [*table.file_names, args.validation, args.resume])
     check_image(args.plot)
     roles = _roles(args, table, earlier.schema if earlier else None)
     codes = [*(roles["categorical"] or ()), *categories_named(args.formula)]
+    if terms := _absorbed(args, table):
+        roles["absorb"] = terms
+        columns = [name for term in terms for name in term]
+        codes += columns
+        if roles["features"] and not args.features:
+            roles["features"] = [name for name in roles["features"] if name not in columns]
     if args.validation:
         settings["validation"] = table.read_alike(args.validation, codes), roles["y"]
     if (
@@ -52,13 +71,7 @@ def run(args: Namespace) -> None:
             hint = "{inner} It is the first column, {column!r}, unless --target names another."
             raise InputError(hint, inner=error.message, column=roles["y"]) from error
         raise
-    if args.save:  # First, so that nothing that fails later can cost the fit.
-        jaxreg.save(_untracked(model), args.save)
-    report = report_of(model, X, table, search)
-    if args.json:
-        print_json(report)
-    else:
-        print(as_text(model, report, is_default), flush=True)
+    _hand_over(args, model, partial(report_of, model, X, None, table.index, search), is_default)
     if args.plot:
         rows = table.first_rows(codes=model.coding.text_columns) if table.is_streamed else X
         write_image(_panels(model, rows, search, table.is_streamed), args.plot)
@@ -67,6 +80,35 @@ def run(args: Namespace) -> None:
 
         print(flush=True)
         ask(model)
+
+
+def _run_sparse(args: Namespace, settings: dict[str, Any], earlier: Model | None) -> None:
+    check_outputs([args.save], [*args.files, args.validation, args.resume])
+    X, y, first = read_svmlight(args, args.files, columns_of(earlier) if earlier else None)
+    if args.validation:
+        settings["validation"] = read_svmlight(args, [args.validation], (first, X.shape[1]))[:2]
+    model, search = _train(args, X, settings | {"y": y})
+    model = replace(model, provenance=replace(model.provenance, first_column=first))
+    _hand_over(args, model, partial(report_of, model, X, y, [], search), False)
+
+
+def _hand_over(args: Namespace, model: Model, report: Callable[[], Any], is_default: bool) -> None:
+    if args.save:  # First, so that nothing that fails later can cost the fit.
+        jaxreg.save(_untracked(model), args.save)
+    if args.json:
+        print_json(report())
+    else:
+        print(as_text(model, report(), is_default), flush=True)
+
+
+def _absorbed(args: Namespace, table: Input) -> list[tuple[str, ...]]:
+    terms, known = split_absorbed(args.formula or "")[1], table.columns + table.index
+    for word in args.absorb or ():
+        terms += [
+            (term,) if term in known else tuple(term.split(":"))
+            for term in ([word] if word in known else word.split(","))
+        ]
+    return [tuple(table.named(term, "--absorb")) for term in terms]
 
 
 def _untracked(model: Model) -> Model:
@@ -98,11 +140,11 @@ def _train(args: Namespace, X: Any, options: dict[str, Any]) -> tuple[Model, Any
 
 def _forward(X: Any, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Equal runs of rows at the end, each to be predicted from all rows before it."""
-    if not hasattr(X, "iloc") or not 0 < count < len(X):
+    if not hasattr(X, "shape") or not 0 < count < X.shape[0]:
         raise ValueError(
             "--forward needs one file in memory (--no-stream), with more rows than folds."
         )
-    rows, size = np.arange(len(X)), len(X) // (count + 1)
+    rows, size = np.arange(X.shape[0]), X.shape[0] // (count + 1)
     return [(rows[:start], rows[start : start + size]) for start in rows[-count * size :: size]]
 
 

@@ -12,6 +12,7 @@ SOLVERS = {
     "exact": "Exact",
     "descent": "GradientDescent",
     "newton": "Newton",
+    "newton-cg": "NewtonCG",
     "lbfgs": "LBFGS",
     "coordinate": "CoordinateDescent",
 }

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -19,6 +19,7 @@ from .inputs import READ_FLAGS, Input, load_model
 from .output import check_outputs, write_csv
 from .prompts import converse
 from .settings import given, refuse
+from .svmlight import columns_of, is_svmlight, read_svmlight
 
 
 def run(args: Namespace) -> None:
@@ -34,10 +35,16 @@ def run(args: Namespace) -> None:
         refuse(args, f"output keep {READ_FLAGS}", "needs a FILE of rows to predict")
         ask(model, args.kind, **options)
         return
-    table = Input.of(args, [args.file], streamed=True)
-    check_outputs([args.output], [args.model, *table.file_names])
+    chunks: Iterable[pd.DataFrame]
+    if is_svmlight(args, [args.file]):
+        X, names = read_svmlight(args, [args.file], columns_of(model)).X, [args.file]
+        chunks = [predictions(model, X, args.kind, **options)]
+    else:
+        table = Input.of(args, [args.file], streamed=True)
+        chunks, names = _predicted_chunks(model, table, args, options), table.file_names
+    check_outputs([args.output], [args.model, *names])
     with replacing(args.output) if args.output else nullcontext(sys.stdout.buffer) as file:
-        write_csv(_predicted_chunks(model, table, args, options), file)
+        write_csv(chunks, file)
 
 
 def ask(model: Model, kind: str | None = None, **options: Any) -> None:
@@ -50,7 +57,7 @@ def ask(model: Model, kind: str | None = None, **options: Any) -> None:
     converse(model, answer, _known_terms(model, kind, options), options.get("unseen", "raise"))
 
 
-def predictions(model: Model, X: pd.DataFrame, kind: str | None, **options: Any) -> pd.DataFrame:
+def predictions(model: Model, X: Any, kind: str | None, **options: Any) -> pd.DataFrame:
     """The columns that the command writes for these rows."""
     if kind == "intervals":
         from .._analysis.inference.intervals import predict_interval
@@ -79,7 +86,7 @@ def predictions(model: Model, X: pd.DataFrame, kind: str | None, **options: Any)
             table |= columns(
                 "successes" if "trials" in options else f"probability{second}", "mean", names
             )
-    return pd.DataFrame(table, X.index)
+    return pd.DataFrame(table, getattr(X, "index", None))
 
 
 def _known_terms(model: Model, kind: str | None, options: dict[str, Any]) -> tuple[Any, ...]:
@@ -104,7 +111,7 @@ def _predicted_chunks(
     if model.schema is None:  # Fitted on arrays, so it goes by position.
         features = [name for name in table.columns if name not in kept + terms]
     else:
-        features = list(map(str, model.schema.names))
+        features = list(map(str, model.coding.inputs))
     used = list(dict.fromkeys(table.named(features + terms, "the model")))
 
     fills_gaps = model.schema is not None and model.schema.impute

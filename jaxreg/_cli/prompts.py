@@ -32,6 +32,10 @@ def converse(
     Questions go to standard error, so that standard output holds only the answers.
     """
     schema = model.coding.named
+    for factor in model.fixed.factors if model.fixed else ():
+        each = zip(factor.columns, factor.indexes, strict=True)
+        labelled = (Column(name, "category", tuple(labels.tolist())) for name, labels in each)
+        schema = replace(schema, columns=(*schema.columns, *labelled))
     known = {column.name for column in schema.columns} | {None}
     extra = (Column(name, "number") for name in more if name not in known)
     # A column that a formula uses twice is asked for once, as a category.

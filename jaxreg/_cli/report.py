@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from .._core.status import Status
+from .._data.inputs import is_streamed
 from .._data.options import columns_named
+from .._data.schema import Schema
 from .._model.display import aligned, printable, settings_in, spelt
-from .._model.model import Model, output_names, term_names, term_values
+from .._model.model import Model, absorbed_notes, output_names, term_names, term_values
 from .._model.new_rows import default_roles
 from .._model.scoring import score
 from .._runtime.messages import listing
-from .inputs import Input
+
+_MOST_UNNAMED = 30
 
 _LABELS = {
     "r2": "R²",
@@ -24,22 +27,27 @@ _LABELS = {
 }
 
 
-def report_of(model: Model, X: Any, table: Input, search: Any) -> dict[str, Any]:
-    schema, info, made = model.schema, model.info, model.provenance
-    assert schema is not None
-    in_use = schema.names + columns_named(*default_roles(model))
-    quality = score(model, X, weights=schema.weights, missing="drop")._asdict()
-    n_read = X.n_rows if table.is_streamed else len(X)
+def report_of(model: Model, X: Any, y: Any, index: list[str], search: Any) -> dict[str, Any]:
+    schema, info, made = model.schema or Schema((), target="y"), model.info, model.provenance
+    in_use = (
+        schema.names
+        + (model.fixed.columns if model.fixed else [])
+        + columns_named(*default_roles(model))
+    )
+    quality = score(
+        model, X, y, weights=schema.weights, missing="drop" if model.schema else "raise"
+    )._asdict()
+    n_read = X.n_rows if is_streamed(X) else X.shape[0]
     report = {
         "target": model.targets if model.formula else schema.target,
         "formula": model.formula,
-        "index": [name for name in table.index if name not in in_use],
+        "index": [name for name in index if name not in in_use],
         "classes": model.classes,
         "intercept": model.intercept,
         "coef": dict(zip(_distinct(model.feature_names), np.asarray(model.coef), strict=True)),
         "n_rows": int(info.n_rows),
         "rows_dropped": n_read - int(info.n_rows),
-        "streamed": table.is_streamed,
+        "streamed": is_streamed(X),
         "score": {name: value for name, value in quality.items() if value is not None},
         "status": Status(int(info.status)).name,
         "steps": info.steps,
@@ -54,6 +62,13 @@ def report_of(model: Model, X: Any, table: Input, search: Any) -> dict[str, Any]
         "device": made.device,
         "versions": dict(made.versions),
     }
+    if (fixed := model.fixed) is not None:
+        levels = {name: len(own) for name, own in model.effects.items()}
+        report["absorbed"] = {
+            "levels": levels,
+            "singletons": fixed.n_singletons,
+            "zero_rows": fixed.n_zero_rows,
+        }
     if search is not None:
         names = ("best_alpha", "alpha_1se", "alphas", "mean_loss", "stderr")
         report["cross_validation"] = {name: getattr(search, name) for name in names}
@@ -65,7 +80,8 @@ def report_of(model: Model, X: Any, table: Input, search: Any) -> dict[str, Any]
 
 def as_text(model: Model, report: dict[str, Any], target_is_default: bool) -> str:
     parts = _heading(model, report, target_is_default), _terms(model), _quality(model, report)
-    return "\n\n".join("\n".join(lines) for lines in parts)
+    notes = list(map(printable, absorbed_notes(model)))
+    return "\n\n".join("\n".join(lines) for lines in (*parts, notes) if lines)
 
 
 def _heading(model: Model, report: dict[str, Any], target_is_default: bool) -> list[str]:
@@ -92,9 +108,12 @@ def _heading(model: Model, report: dict[str, Any], target_is_default: bool) -> l
 def _terms(model: Model) -> list[str]:
     outputs, values = output_names(model), term_values(model)
     rows = [["", *(outputs if np.ndim(model.coef) == 2 else ["coefficient"])]]
-    for name, own in zip(term_names(model), values, strict=True):
-        rows.append([name, *(f"{value + 0:.7g}" for value in own)])
-    return aligned(rows)
+    names, shown = term_names(model), np.arange(len(values))
+    if model.schema is None and len(names) > _MOST_UNNAMED:
+        shown = np.sort(np.argsort(-np.abs(values).max(axis=1))[:_MOST_UNNAMED])
+    rows += [[names[i], *(f"{value + 0:.7g}" for value in values[i])] for i in shown]
+    rest = len(names) - len(shown)
+    return aligned(rows) + [f"and {rest:,} smaller ones, which --json shows"] * bool(rest)
 
 
 def _quality(model: Model, report: dict[str, Any]) -> list[str]:

@@ -7,16 +7,20 @@ from typing import Any
 
 import jaxreg
 
+from .._data.inputs import is_streamed
 from .._model.display import aligned, printable
 from .._model.model import Model
 from .inputs import Input, load_model
 from .output import check_image, check_outputs, print_json, write_image
 from .settings import given
+from .svmlight import columns_of, is_svmlight, read_svmlight
 
 
 def run(args: Namespace) -> None:
-    model, table = load_model(args.model), Input.of(args, args.files, args.stream)
-    check_outputs([args.plot], [args.model, *table.file_names])
+    model = load_model(args.model)
+    streamed = args.stream if model.fixed is None else bool(args.stream)
+    table = None if is_svmlight(args, args.files) else Input.of(args, args.files, streamed)
+    check_outputs([args.plot], [args.model, *(table.file_names if table else ())])
     check_image(args.plot)
     summary, X, rows = summary_of(model, table, args)
     tests = {text: jaxreg.wald_test(summary, text) for text in args.test or ()}
@@ -37,13 +41,21 @@ def run(args: Namespace) -> None:
         print("\n\n".join(parts), flush=True)
     if args.plot:
         panels = [partial(jaxreg.plot.coefficients, summary)]
-        if model.loss.is_likelihood and not table.is_streamed:  # It has a number for every row.
+        if (
+            model.loss.is_likelihood and not model.fixed and not is_streamed(X)
+        ):  # It has a number for every row.
             panels += _influence_panels(jaxreg.influence(model, X, **rows))
         write_image(panels, args.plot)
 
 
-def summary_of(model: Model, table: Input, args: Namespace) -> tuple[Any, Any, dict[str, Any]]:
+def summary_of(
+    model: Model, table: Input | None, args: Namespace
+) -> tuple[Any, Any, dict[str, Any]]:
     """With the rows, and the arguments that say what they are."""
+    options = given(args, "cov lags level use_t exponentiate")
+    if table is None:
+        X, y, _ = read_svmlight(args, args.files, columns_of(model))
+        return jaxreg.summarize(model, X, y, **options), X, {"y": y}
     if model.schema is None and args.target is None:
         raise ValueError("This model was fitted on arrays, so name the target's column: --target.")
     cluster = table.named(args.cluster, "--cluster")
@@ -51,7 +63,6 @@ def summary_of(model: Model, table: Input, args: Namespace) -> tuple[Any, Any, d
     if model.schema is None and not table.is_streamed:  # It goes by position.
         X = X.drop(columns=table.index)
     rows = given(args, "weights weights_are offset exposure trials") | {"y": args.target}
-    options = given(args, "cov lags level use_t exponentiate")
     return jaxreg.summarize(model, X, cluster=cluster or None, **rows, **options), X, rows
 
 

@@ -46,7 +46,7 @@ class Block(Generic[M]):
     offset: jax.Array | None = None
     """`(n, k)` or `(n, 1)`"""
     sides: dict[str, jax.Array] = field(default_factory=dict)
-    """Whole numbers that travel with each row and are no features, such as its group."""
+    """Numbers that travel with each row and are no features, such as its group."""
 
     def rows(self, pick: Pick) -> Self:
         y, weights, offset, sides = jax.tree.map(

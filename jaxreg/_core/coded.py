@@ -61,6 +61,7 @@ class Coded(Design):
     floor: jax.Array | None = None
 
     is_dense: ClassVar[bool] = False
+    counts_levels: ClassVar[bool] = True
 
     @property
     def n_features(self) -> int:

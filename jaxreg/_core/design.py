@@ -44,6 +44,8 @@ class Design(Matrix, Protocol):
 
     is_dense: ClassVar[bool]
     """Whether `dense` is free."""
+    counts_levels: ClassVar[bool] = False
+    """Whether the columns other than `numbers` are summed as counts, and centred afterwards."""
 
     @property
     def n_features(self) -> int: ...

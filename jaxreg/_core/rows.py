@@ -93,6 +93,14 @@ class Rows(Protocol):
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
         """The kernel's results on all blocks, one row for each row."""
 
+    def in_tiles_of(self, n_rows: int) -> "Rows":
+        """For a kernel whose result is so large that it had best see this many rows at once."""
+        return self
+
+    def remembering(self, name: str, kernel: Callable[..., jax.Array], *args: Any) -> "Rows":
+        """Rows whose blocks may have the kernel's results among their `sides`, if that pays."""
+        return self
+
     def total(self, work: "Callable[[Rows], T]", combine: Callable[[T, T], T]) -> T:
         """`work` on each part of the rows that is in memory at once, combined."""
         return work(self)

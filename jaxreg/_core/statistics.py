@@ -159,7 +159,9 @@ def _totals(block: Block[Design], of: Callable[[jax.Array], jax.Array]) -> jax.A
 
 def _first_sums(block: Block[Design], view: View) -> _FirstSums:
     block = view(block)
-    counted = block.X.by_feature(jnp.zeros(block.X.numbers.shape[1], block.y.dtype), 1)
+    counted = block.X.by_feature(
+        jnp.zeros(block.X.numbers.shape[1], block.y.dtype), block.X.counts_levels
+    )
     counted = jnp.pad(counted, (0, block.y.shape[1]))
     return _FirstSums(
         block.weights.sum(), _totals(block, jnp.positive), _totals(block, jnp.abs), counted

@@ -12,6 +12,7 @@ from .._runtime.pytrees import is_traced
 from .counts import with_counts
 from .options import Roles
 from .schema import declared_order, plain
+from .sparse.matrices import canonical, is_sparse
 from .table import Table
 from .terms import Label
 
@@ -38,8 +39,8 @@ def as_array(values: Any, name: str, *, text: bool = False) -> Any:
 def _converted(values: Any, name: str) -> Any:
     if isinstance(values, str):
         raise TypeError(f"{name}={values!r} names a column, which needs X to be a DataFrame.")
-    if hasattr(values, "toarray"):
-        raise TypeError(f"{name} is sparse; pass a dense array, or categories in a DataFrame.")
+    if is_sparse(values):
+        raise TypeError(f"{name} is sparse; pass a dense array. Only a model's X may be sparse.")
     if isinstance(values, np.ma.MaskedArray):
         return unmasked(values)
     if isinstance(values, list | tuple) and values and is_traced(values[0]):
@@ -59,13 +60,13 @@ def table_of(
     trials: Any = None,
 ) -> Table:
     """The table of these arrays, which may be JAX arrays. A flat X is one column."""
-    X = as_array(X, "X")
+    X = canonical(X) if is_sparse(X) else as_array(X, "X")
     if X.ndim not in (1, 2):
         raise InputError("`X` has shape {shape}; expected (rows, columns).", shape=X.shape)
     X = X[:, None] if X.ndim == 1 else X
     if X.shape[1] == 0:
         raise InputError("`X` has no columns; a model needs a feature.")
-    n = len(X)
+    n = X.shape[0]
     shared_index(y, weights, offset, exposure, trials)
     targets = _names_of(y)
     if (

@@ -9,11 +9,13 @@ from .._core.checks import unmasked
 from .._core.loss import Loss
 from .._runtime.messages import Absent, InputError
 from .._runtime.pytrees import is_traced
+from .absorbed import FixedEffects, tags_of
 from .arrays import arrays_of, shared_index, table_of
 from .formulas.formula import Formula
 from .labels import learn_classes, refuse_one_outcome, warn_of_twins, with_class_numbers
 from .options import NO_ROLES, DataOptions, Roles, looks_like_formula
 from .schema import Schema, is_frame, numbered_schema
+from .sparse.matrices import is_sparse
 from .table import Table, in_target_order
 from .terms import Baselines, Label, Term
 
@@ -27,6 +29,7 @@ class Coding:
     n_features: int
     classes: tuple[Label, ...] | None = None
     targets: Label = None
+    fixed: FixedEffects | None = None
 
     @property
     def named(self) -> Schema:
@@ -47,10 +50,27 @@ class Coding:
     def text_columns(self) -> list[Label]:
         """The categories whose levels are text, and which a file must therefore give as written."""
         columns = self.schema.columns if self.schema else ()
-        return [c.name for c in columns if any(isinstance(level, str) for level in c.levels)]
+        names = [c.name for c in columns if any(isinstance(level, str) for level in c.levels)]
+        return names + (self.fixed.text_columns if self.fixed else [])
+
+    @property
+    def inputs(self) -> list[Label]:
+        """The columns that a prediction is made from, each once."""
+        return list(dict.fromkeys(self.named.names + (self.fixed.columns if self.fixed else [])))
 
     def table(self, X: Any, options: DataOptions) -> Table:
         """New rows in this coding: frames go by name, and arrays by position."""
+        if self.fixed is not None:
+            from .frames.absorbing import with_effects
+
+            if not is_frame(X):
+                raise TypeError(
+                    "A model with absorbed effects finds their columns by name, so X must be a "
+                    "frame."
+                )
+            X = X.to_frame().T if getattr(X, "ndim", 2) == 1 else X
+            options = replace(options, tags={**options.tags, **tags_of(self.fixed.columns)})
+            return with_effects(self.fixed, replace(self, fixed=None).table(X, options), options)
         given, schema, roles = X, self.schema, options.roles
         if schema is None and is_frame(X):
             X, roles = _by_position(X, self.n_features, roles)
@@ -169,6 +189,11 @@ def _needs_names(schema: Schema) -> bool:
 
 
 def _require_concrete(*data: Any) -> None:
+    if is_sparse(data[0]):
+        raise TypeError(
+            "A sparse X has no names, categories or gaps, so it takes no `missing`, and no model "
+            "that needs those."
+        )
     if is_traced([values for values in data if hasattr(values, "dtype")]):
         raise TypeError(
             "Frames and `missing` work only outside jit, vmap and grad; pass X as an array."

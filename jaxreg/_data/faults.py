@@ -8,6 +8,7 @@ import numpy as np
 from .._core.loss import Loss
 from .._runtime.messages import InputError, Message
 from .schema import Schema
+from .sparse.matrices import first_unusable, is_sparse
 from .table import Table
 
 _CHUNK_ITEMS = 2**22
@@ -16,7 +17,12 @@ _CHUNK_ITEMS = 2**22
 def find_fault(table: Table, schema: Schema | None, loss: Loss | None) -> InputError | None:
     """The error for the first unusable value in the table, if there is one."""
     for name, names, values in _parts(table, schema):
-        if (cell := _first(values, lambda chunk: ~np.isfinite(chunk))) is None:
+        cell = (
+            first_unusable(values)
+            if is_sparse(values)
+            else _first(values, lambda chunk: ~np.isfinite(chunk))
+        )
+        if cell is None:
             continue
         row, column, value = cell
         cell_at = Message(
@@ -31,7 +37,7 @@ def find_fault(table: Table, schema: Schema | None, loss: Loss | None) -> InputE
                 value=value,
                 cell=cell_at,
             )
-        remedy = gap_remedy(name, table.y is not None)
+        remedy = "fill it in" if table.is_sparse else gap_remedy(name, table.y is not None)
         return InputError(
             "`{option}` has a missing value (NaN) in {cell}; {remedy}.",
             option=name,

@@ -36,6 +36,7 @@ class Columns:
     is_small: bool = False
     """If so, categories are spelled out and all rows have weights, which leaves only the width to
     tell programs apart."""
+    is_sparse: bool = False
 
     @classmethod
     def of(cls, n_rows: int, n_features: int, terms: Sequence[Term], padding: Padding) -> Self:

@@ -25,6 +25,8 @@ from .host.fields import Field
 from .host.rows import HostRows
 from .host.windows import block_of
 from .padding import SMALL_CELLS, Columns
+from .sparse.matrices import filled_in, is_of_jax
+from .sparse.rows import sparse_rows
 from .table import Table, n_columns, on_host
 
 T = TypeVar("T")
@@ -77,6 +79,11 @@ class Placement:
         ):
             return DerivedRows(table, self.dtype, self.columns, self.expand)
         table = table if self.expand is None else self.expand(table)
+        if self.columns.is_sparse:
+            with self.scope():
+                return sparse_rows(table, self.dtype, self.kind == "traced")
+        if table.is_sparse and not self.on_host:
+            table = replace(table, numbers=(filled_in(table.numbers[0]),))
         if self.on_host:
             return HostRows(on_host(table), self.dtype, self.columns)
         with self.scope():
@@ -121,18 +128,26 @@ class Placement:
 
 
 def place(
-    table: Table, coding: Coding, *others: Any, also: tuple = (), padding: Padding = "coarse"
+    table: Table,
+    coding: Coding,
+    *others: Any,
+    also: tuple = (),
+    padding: Padding = "coarse",
+    as_dense: bool = False,
 ) -> Placement:
     """The placement of a table, used together with the pytrees `others`.
 
     NumPy input is computed in the widest of X's dtypes and those in `also`. A stream is in float64:
-    a later chunk may be wider than the first, and digits save passes.
+    a later chunk may be wider than the first, and digits save passes. With `as_dense`, a sparse X
+    is filled in a window at a time.
     """
 
     if padding == "coarse" and table.y is not None and n_columns(table.y) > _FEW_TARGETS:
         padding = "fine"
 
     def columns(padding: Padding) -> Columns:
+        if not (as_dense or table.is_light):
+            return Columns(coding.n_features, coding.n_features, is_sparse=True)
         return Columns.of(
             (table.start or 0) + table.n_rows, coding.n_features, coding.terms, padding
         )
@@ -141,7 +156,7 @@ def place(
     dtypes = [
         piece.dtype for piece in table.numbers if table.start is None and not coding.formula
     ] or [np.dtype(float)]
-    if not isinstance(X, jax.Array):
+    if not isinstance(X, jax.Array) and not is_of_jax(X):
         dtypes += also
     split = row_split(X) if isinstance(X, jax.Array) else None
     mesh = split.mesh if split and split.mesh.explicit_axes else None
@@ -153,6 +168,8 @@ def place(
             mesh=mesh,
             expand=expand,
         )
+    if (home := getattr(X, "home", None)) is not None:
+        return Placement("jax", float_type(X.dtype, wide=True), columns(padding), home)  # type: ignore[union-attr]
     if not isinstance(X, jax.Array):
         return Placement(
             "numpy",

@@ -4,13 +4,14 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from .._runtime.messages import InputError
 from .formulas.formula import Formula
+from .sparse.matrices import is_sparse
 from .terms import Baselines, Column, Label, Term
 
 Order: TypeAlias = tuple[Label, ...] | None
@@ -100,6 +101,7 @@ class Schema:
         return replace(self, columns=tuple(columns))
 
 
+@lru_cache(1)
 def numbered_schema(n_features: int) -> Schema:
     return Schema(tuple(Column(f"x{i}", "number") for i in range(n_features)))
 
@@ -134,7 +136,7 @@ def declared_order(values: object) -> tuple[Label, ...]:
 
 def is_frame(X: object) -> bool:
     """Whether `X` has named columns: pandas, Polars, Arrow, a dict or a list of dicts."""
-    if type(X) is np.ndarray:
+    if type(X) is np.ndarray or is_sparse(X):
         return False
     if isinstance(X, list | tuple):
         return bool(X) and isinstance(X[0], Mapping)

@@ -12,6 +12,7 @@ from .._runtime.messages import InputError, Message
 from .._runtime.modes import on_cpu
 from .._runtime.pytrees import is_traced
 from .schema import plain
+from .sparse.matrices import MOST_PAIRED, is_light, is_sparse
 from .terms import Label
 
 
@@ -52,6 +53,15 @@ class Table:
     start: int | None = None
     """For a chunk of a stream, how many rows came before it."""
 
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.numbers) and is_sparse(self.numbers[0])
+
+    @property
+    def is_light(self) -> bool:
+        """Whether X is dense, or had best be treated so."""
+        return not self.is_sparse or is_light(self.numbers[0], self.n_rows)
+
     def has(self, role: str) -> bool:
         """Whether the user gave these rows that role."""
         return role in self.given if self.given else getattr(self, role, None) is not None
@@ -75,6 +85,13 @@ class Table:
         return Message(
             "{row}", row=plain(position if self.labels is None else self.labels[int(position)])
         )
+
+    def require_few_columns(self) -> None:
+        if not self.is_light and self.numbers[0].shape[1] > MOST_PAIRED:
+            raise InputError(
+                "This needs XᵀX, which a sparse `X` gives for up to {most:,} columns.",
+                most=MOST_PAIRED,
+            )
 
     def check_outputs(self, loss: Loss, n_outputs: int) -> None:
         """Refuse a y or an offset that would broadcast against the linear prediction."""
@@ -155,7 +172,8 @@ def on_host(table: Table) -> Table:
     if not any(isinstance(values, jax.Array) for values in (*table.numbers, *roles.values())):
         return table
     roles = {name: np.asarray(values) for name, values in roles.items() if values is not None}
-    return replace(table, numbers=tuple(map(np.asarray, table.numbers)), **roles)
+    numbers = table.numbers if table.is_sparse else tuple(map(np.asarray, table.numbers))
+    return replace(table, numbers=numbers, **roles)
 
 
 def stacked(tables: list[Table]) -> Table:
@@ -170,6 +188,11 @@ def stacked(tables: list[Table]) -> Table:
         return np.concatenate([array[:, None] if array.ndim == 1 else array for array in arrays])
 
     n_rows, start = sum(table.n_rows for table in tables), 0
+    if any(table.is_sparse for table in tables):
+        from scipy import sparse
+
+        X = sparse.vstack([sparse.csr_array(table.numbers[0]) for table in tables], "csr")
+        return Table(n_rows, (X,), (), *map(joined, ("y", "weights", "offset")))
     numbers = np.empty((n_rows, sum(piece.shape[1] for piece in tables[0].numbers)))
     for table in tables:
         if table.numbers:

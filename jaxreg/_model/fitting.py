@@ -11,8 +11,9 @@ from .._data.coding import Purpose
 from .._data.dataset import Dataset
 from .._data.faults import find_fault
 from .._data.formulas.parsing import has_dot
+from .._data.formulas.syntax import split_absorbed
 from .._data.inputs import is_streamed, matching_data, training_data
-from .._data.options import DataOptions, Roles, role_of
+from .._data.options import DataOptions, Roles, as_list, looks_like_formula, role_of
 from .._data.schema import Schema, is_frame
 from .._data.table import n_columns
 from .._runtime.messages import InputError
@@ -54,6 +55,7 @@ def fit(
     trials: Any = None,
     features: Any = None,
     categorical: Any = None,
+    absorb: Any = None,
     missing: str = _DEFAULT,
     validation: tuple[Any, ...] | None = None,
     resume: Model | None = None,
@@ -80,6 +82,8 @@ def fit(
         features: The columns of a frame to use, or those that a formula's `.` stands for. By
             default, all that have no other role.
         categorical: Columns to treat as categories although they hold numbers.
+        absorb: Columns, or pairs such as "firm:year", whose every level gets an effect that is kept
+            apart from the coefficients, in `model.effects`. In a formula they follow a `|`.
         missing: "raise" by default, "drop" the row, or "impute" the mean or a level of its own.
         validation: `(X, y)`, or `(X, y, offset)`, to watch during gradient descent.
         resume: An earlier gradient descent on the same data, to go on from. It supplies
@@ -108,6 +112,14 @@ def fit(
         "solver": _solver_of(solver, validation, resume),
     }
     request = Request(**settings)
+    if as_list(absorb) or (
+        looks_like_formula(y)
+        and split_absorbed(y)[1]
+        and not (is_frame(X) and y in getattr(X, "columns", ()))
+    ):
+        from .absorbing import fit_absorbing
+
+        return fit_absorbing(X, options, request, absorb)
     purpose = request.purpose
     if resume is not None:
         options, purpose = _inherited(resume, X, options, purpose)

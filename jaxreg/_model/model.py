@@ -11,6 +11,7 @@ import numpy as np
 from .._core.loss import Loss
 from .._core.penalties import Penalty
 from .._core.status import Status
+from .._data.absorbed import FixedEffects
 from .._data.coding import Coding
 from .._data.schema import Schema
 from .._data.terms import Label
@@ -37,6 +38,8 @@ class Provenance:
     has_offset: bool
     has_exposure: bool = False
     has_trials: bool = False
+    first_column: int = 0
+    """The number of the first column, which an svmlight file may give as 1."""
 
 
 @cache
@@ -68,13 +71,21 @@ class Model(Fitted):
     classes: tuple[Label, ...] | None = static()
     targets: Label = static()
     """The name that y came with, if any: a tuple of names for a y with a target axis."""
+    fixed: FixedEffects | None = static(default=None)
+
+    @property
+    def effects(self) -> dict[Any, Any]:
+        """For each absorbed column or combination, a Series of its levels' effects."""
+        return {
+            own.name: own.series().dropna() for own in (self.fixed.factors if self.fixed else ())
+        }
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         """One name for each coefficient. The columns of an array are x0, x1 and so on."""
         if self.schema is not None:
             return self.schema.feature_names
-        return tuple(f"x{column}" for column in range(self.center.shape[-1]))
+        return tuple(f"x{j + self.provenance.first_column}" for j in range(self.center.shape[-1]))
 
     @property
     def params(self) -> Any:
@@ -105,7 +116,7 @@ class Model(Fitted):
     @property
     def coding(self) -> Coding:
         """How new rows become the numbers that the model takes."""
-        return Coding(self.schema, self.center.shape[-1], self.classes, self.targets)
+        return Coding(self.schema, self.center.shape[-1], self.classes, self.targets, self.fixed)
 
     def __len__(self) -> int:
         if np.ndim(self.center) < 2:
@@ -174,7 +185,28 @@ def _described(model: Model) -> Page:
             f"{head}, {fits} fits ({flagged} not OK), with coef of shape {model.coef.shape}"
         )
     head += f", {int(info.n_rows):,} rows, status {Status(int(info.status)).name}"
-    return _with_coefficients(model, head)
+    page = _with_coefficients(model, head)
+    return page._replace(notes=[*page.notes, *absorbed_notes(model)])
+
+
+def absorbed_notes(model: Model) -> list[str]:
+    if (fixed := model.fixed) is None:
+        return []
+    levels = (
+        f"{own.name} ({np.count_nonzero(own.effects == own.effects):,} levels)"
+        for own in fixed.factors
+    )
+    return [f"Absorbed: {', '.join(levels)}.", *left_out_notes(fixed)]
+
+
+def left_out_notes(fixed: FixedEffects) -> list[str]:
+    kinds = {
+        "alone in a level": fixed.n_singletons,
+        "in a level whose counts are all 0": fixed.n_zero_rows,
+    }
+    return [
+        f"{count:,} row(s) were left out for being {why}." for why, count in kinds.items() if count
+    ]
 
 
 def _with_coefficients(model: Model, head: str) -> Page:

@@ -74,10 +74,12 @@ class NewRows:
     predictor: Predictor
 
     @classmethod
-    def of(cls, model: Model, data: Dataset, may_move: bool = True) -> Self:
+    def of(cls, model: Model, data: Dataset, may_move: bool = True, as_dense: bool = False) -> Self:
         table, coef = data.outline, model.coef
         table.check_outputs(model.loss, coef.shape[1] if coef.ndim == 2 else 1)
-        placement = place(table, data.coding, coef, also=(coef.dtype,)).centred(table, may_move)
+        placement = place(table, data.coding, coef, also=(coef.dtype,), as_dense=as_dense).centred(
+            table, may_move
+        )
         model = model if table.y is None else replace(model, loss=model.loss.refreshed())
         with placement.scope():
             predictor = Predictor.of(model.center, coef, model.at_center, model, placement)

@@ -14,6 +14,7 @@ from .._data.dataset import InMemory
 from .._data.options import DataOptions, Roles, check_choice
 from .._data.placement import Placement
 from .._data.schema import is_frame
+from .._data.sparse.matrices import filled_in, is_sparse
 from .._data.table import Table
 from .._runtime.messages import InputError
 from .._runtime.modes import in_usual_modes
@@ -53,6 +54,7 @@ def predict(
     require_one_model(model)
     check_output(output, model.loss)
     X = np.asarray(X) if isinstance(X, int | float) else X
+    X = filled_in(X) if is_sparse(X) and X.ndim == 1 else X
     one_row = getattr(X, "ndim", None) == 0 or is_one_row(model, X)
     options = DataOptions(Roles(None, None, offset, exposure, trials), unseen=unseen)
     data = data_for(model, as_one_row(X) if one_row else X, options, has_y=False)

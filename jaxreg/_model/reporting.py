@@ -27,7 +27,18 @@ def report(model: Model, data: Dataset) -> None:
         )
         error.model = model
         raise error
-    if status & Status.RANK_DEFICIENT:
+    if status & Status.RANK_DEFICIENT and model.fixed is not None:
+        warn(
+            RankWarning(
+                "The absorbed effects, with any earlier features, determine {shown}. Such a "
+                "feature "
+                "gets coefficient 0 and no test; remove it.",
+                shown=listing(
+                    map(model.feature_names.__getitem__, np.flatnonzero(model.info.aliased))
+                ),
+            )
+        )
+    elif status & Status.RANK_DEFICIENT:
         aliased, rank = np.flatnonzero(model.info.aliased), int(model.info.rank)
         warn(
             RankWarning(
@@ -36,10 +47,17 @@ def report(model: Model, data: Dataset) -> None:
                 "least norm. Remove a column, or add a Ridge penalty.",
                 rank=f"rank {rank}" if rank >= 0 else "lost rank",
                 n_rows=int(model.info.n_rows),
-                shown=listing(model.feature_names[column] for column in aliased),
+                shown=listing(map(model.feature_names.__getitem__, aliased)),
             )
         )
-    if status & Status.NOT_CONVERGED:
+    if status & Status.NOT_CONVERGED and model.fixed is not None:
+        warn(
+            ConvergenceWarning(
+                "The effects of `absorb` had not converged, so the coefficients may be off. Their "
+                "levels are barely connected: absorb fewer or coarser columns."
+            )
+        )
+    elif status & Status.NOT_CONVERGED:
         remedy = "Allow more steps, add a penalty, or try another solver."
         if not model.solver.stepwise:
             remedy += (
@@ -72,11 +90,13 @@ def _separation(model: Model, data: Dataset) -> Message:
     if culprits := separating_features(model, data):
         cause, culprit = f"y is predicted exactly by {listing(culprits)}", "that column or level"
     else:
-        names = (model.feature_names[j] for j in np.flatnonzero(model.info.aliased))
+        names = map(model.feature_names.__getitem__, np.flatnonzero(model.info.aliased))
         cause = f"y is predicted exactly by {listing(names) or 'the features'} together"
         culprit = "one of them"
     remedy = "Add a penalty such as `Ridge(0.01)`"
-    if model.penalty is not None:
+    if model.fixed is not None:
+        remedy = "Leave out those rows"
+    elif model.penalty is not None:
         remedy = (
             "The penalty does not hold them all: make its alpha and factors above 0, see that y "
             "has every class"

@@ -19,9 +19,10 @@ from .model import Model
 
 def separating_features(model: Model, data: Dataset) -> list[str]:
     """The unpenalised levels and columns that separate some rows by themselves."""
-    schema, p = model.coding.named, len(model.center)
-    if not all(getattr(piece, "is_fully_addressable", True) for piece in data.outline.numbers):
+    pieces = data.outline.numbers
+    if data.outline.is_sparse or not all(getattr(a, "is_fully_addressable", True) for a in pieces):
         return []
+    schema, p = model.coding.named, len(model.center)
 
     def combine(a: list[Any], b: list[Any]) -> list[Any]:
         return list(map(np.maximum, a, b))

@@ -12,16 +12,18 @@ from .._core.rows import Rows
 from .._core.scaling import METHODS, Statistics
 from .._core.statistics import is_finite
 from .._core.status import Status
+from .._data.absorbed import TAG
 from .._data.coding import Purpose
 from .._data.dataset import Dataset
 from .._data.options import Roles, check_choice
 from .._data.padding import Columns
 from .._data.placement import Placement, place
 from .._data.schema import baselines_of
+from .._data.sparse.matrices import MOST_PAIRED
 from .._data.table import Table, heaviest_of, n_columns
 from .._runtime.programs import compiled
 from .._runtime.pytrees import is_traced
-from .._solvers.choice import best_solver
+from .._solvers.choice import best_solver, for_sparse
 from .._solvers.exact import Exact
 from .._solvers.problem import Problem, Spec, problem_of
 from .._solvers.solver import Run, Solver
@@ -121,24 +123,43 @@ class Task:
         many: bool = False,
     ) -> Self:
         """With `many`, its fits run side by side, and each pays for the padding."""
-        request, table, p = request.on(data), data.outline, data.coding.n_features
+        given, table, p = request.solver, data.outline, data.coding.n_features
+        request, as_dense = request.on(data), table.is_light
+        others = (
+            request.loss,
+            request.penalty,
+            given,
+            run,
+            held_out and (held_out.numbers, held_out.y),
+        )
+        if not as_dense:
+            most = (
+                0
+                if is_traced((table.numbers, table.y, table.weights, table.offset, others))
+                else MOST_PAIRED
+            )
+            own, as_dense = for_sparse(
+                given and request.solver, request.spec(Columns(0, 0)), table.n_rows, p, most
+            )
+            request = replace(request, solver=own)
         loss, solver = request.loss, request.solver
         assert solver is not None
         also: tuple = () if loss.classifies else (table.y.dtype,)  # type: ignore[union-attr]
-        if table.codes:  # A rare level's share is below the rounding of float32.
+        if table.codes or any(
+            tag.startswith(TAG) for tag in table.tags
+        ):  # A rare level's share is below the rounding of float32.
             also += (np.dtype(float) if run.state is None else run.state.ceiling.dtype,)
         padding = (
             "fine" if solver.padding == "coarse" and (many or loss.coupled) else solver.padding
         )
-        others = loss, request.penalty, solver, run, held_out and (held_out.numbers, held_out.y)
         # A shift must not change the answer, as it would that of unscaled steps.
         may_move = request.intercept and (request.scaling is not None or solver.converges)
-        placement = place(table, data.coding, others, also=also, padding=padding)
+        placement = place(table, data.coding, others, also=also, padding=padding, as_dense=as_dense)
         placement = placement.centred(table, may_move, loss.homogeneity is not None)
         spec = request.spec(placement.columns)
         solver.check(spec, table.n_rows, run, held_out is not None)
         full_gram, flat = (
-            solver.full_gram(spec, table.n_rows, p),
+            as_dense and solver.full_gram(spec, table.n_rows, p),
             table.is_flat and not loss.coupled,
         )
         return cls(

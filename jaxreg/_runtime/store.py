@@ -102,7 +102,8 @@ def _checksum(path: Path, content: bytes) -> bytes:
 
 def _make_room(folder: Path) -> None:
     """Delete the entries that were used longest ago, and in time what a kill left behind."""
-    entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+    with os.scandir(folder) as listed:
+        entries = [(entry.stat(), entry.path) for entry in listed]
     size = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         if (size := size + status.st_size) > MOST_BYTES:

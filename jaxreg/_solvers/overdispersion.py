@@ -19,8 +19,8 @@ from .._core.status import FAILED, Status, flag
 from .._core.step import linear_prediction
 from .._runtime.modes import in_usual_modes
 from .._runtime.programs import compiled
-from .glm.lbfgs import LBFGS
 from .glm.newton import Newton
+from .glm.newton_cg import NewtonCG
 from .implicit import at_optimum, solved
 from .problem import Coefficients, Problem
 from .solver import Run, Solution, Solver
@@ -47,7 +47,7 @@ def solve_with_theta(
         else (problem, rows, solver, run.start)
     )
     if solver.stepwise:  # It then takes its own steps from its own start, with θ known.
-        pilot = Newton() if problem.has_gram and problem.n_features <= 1024 else LBFGS()
+        pilot = Newton() if problem.has_gram and problem.n_features <= 1024 else NewtonCG()
 
     def turn(state: _Round) -> _Round:
         found = pilot.solve(with_theta(fixed, state.theta), data, Run(start=state.coefs), None)

@@ -225,6 +225,11 @@ class Problem:
 standardized = compiled(Problem.standardized)
 
 
+@compiled
+def center_of(problem: Problem) -> jax.Array:
+    return problem.center
+
+
 def pose(rows: Rows, spec: Spec, full_gram: bool) -> Problem:
     """The problem of fitting `spec` to these rows."""
     return problem_of(spec, *Statistics.of(rows, spec.loss, full_gram, spec.scaling == "minmax"))

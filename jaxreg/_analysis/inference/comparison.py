@@ -14,6 +14,7 @@ _FIGURES = {
     "n_obs": "observations",
     "r2": "R²",
     "r2_adjusted": "adjusted R²",
+    "r2_within": "within R²",
     "pseudo_r2": "pseudo-R²",
     "log_likelihood": "log-likelihood",
     "aic": "AIC",
@@ -46,7 +47,7 @@ def compare(
     for name, summary in summaries.items():
         require_summary(summary)
         terms[name], figures[name] = _terms(summary, digits, stars), _figures(summary, digits)
-    order = [*_FIGURES.values(), "loss", "errors", "shown as"]
+    order = [*_FIGURES.values(), "absorbed", "loss", "errors", "shown as"]
     lower = pd.DataFrame(figures).reindex(order).dropna(how="all")
     table = pd.concat([pd.DataFrame(terms), lower]).fillna("")
     return Comparison(table.rename(columns=lambda n: printable(n) if isinstance(n, str) else n))
@@ -68,6 +69,7 @@ def _figures(summary: Summary, digits: int) -> dict[str, str | None]:
         "errors": summary.cov,
         "shown as": summary.ratio,
     }
+    cells["absorbed"] = printable(", ".join(map(str, summary.n_levels or ()))) or None
     for name, label in _FIGURES.items():
         if (values := getattr(summary, name)) is not None and (
             name != "pseudo_r2" or summary.r2 is None

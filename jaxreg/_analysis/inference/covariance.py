@@ -8,7 +8,7 @@ from ..._core.loss import Loss
 from ..._data.options import check_choice
 from ..._runtime.messages import InputError
 from . import sums
-from .clusters import cluster_scatters, lagged_scatter
+from .clusters import cluster_numbers, cluster_scatters, lagged_scatter
 from .optimum import Optimum, repeated
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -57,10 +57,17 @@ def covariance_of(optimum: Optimum, kind: str, ways: list[str], lags: int | None
     rows, point, counts = optimum.rows, optimum.point, []
     scatter: Any
     if kind == "cluster":
-        each = cluster_scatters(optimum.sample.new, point, ways)
-        scatter = sum(sign * count / (count - 1) * part for sign, part, count in each)
-        scatter *= (optimum.n_obs - 1) / optimum.df_resid
-        counts = [count for *_, count in each[: len(ways)]]
+        new, levels = optimum.sample.new, optimum.sample.levels
+        signs, parts, sizes = zip(*cluster_scatters(new, point, ways), strict=True)
+        counts, freedom = list(sizes[: len(ways)]), optimum.df_resid
+        if levels is not None:  # As fixest has it.
+            clusterings = [cluster_numbers(new.data.outline, (way,))[0] for way in ways]
+            freedom += levels.n_params() - levels.n_params(clusterings)
+            sizes = (min(counts),) * len(sizes)
+        scatter = sum(
+            sign * n / (n - 1) * part for sign, part, n in zip(signs, parts, sizes, strict=True)
+        )
+        scatter *= (optimum.n_obs - 1) / freedom
     elif lags is not None:
         if optimum.sample.counts or lags >= optimum.n_obs:
             raise InputError("`cov='HAC'` needs one row for each time, and more rows than `lags`.")

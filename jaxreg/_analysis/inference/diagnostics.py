@@ -9,10 +9,11 @@ from ..._data.inputs import require_in_memory
 from ..._data.options import Roles
 from ..._data.table import row_index
 from ..._model.model import Model, output_names
+from ..._model.new_rows import require_one_model
 from ..._runtime.modes import in_usual_modes
 from . import sums
 from .optimum import optimum_of
-from .sample import options_for, require_likelihood, sample_of
+from .sample import options_for, refuse_absorbed, require_likelihood, sample_of
 
 
 @in_usual_modes
@@ -36,6 +37,8 @@ def influence(
     outer level of the columns.
     """
     require_in_memory(X)
+    require_one_model(model)
+    refuse_absorbed(model, "influence")
     sample = sample_of(
         model,
         X,

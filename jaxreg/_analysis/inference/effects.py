@@ -17,6 +17,7 @@ from ..._data.formulas.expansion import RawColumns
 from ..._data.inputs import require_in_memory
 from ..._data.options import DataOptions, Roles
 from ..._data.schema import Schema
+from ..._data.sparse.matrices import is_sparse
 from ..._data.table import Table, on_host, take
 from ..._model.model import Model, output_names
 from ..._model.new_rows import NewRows, Predictor, data_for, default_roles
@@ -25,7 +26,7 @@ from ..._runtime.modes import in_usual_modes
 from ..._runtime.pytrees import cast
 from .hypotheses import require_summary
 from .intervals import roots_of, unit_of
-from .sample import check_level, check_model
+from .sample import check_level, check_model, refuse_absorbed
 from .summarizing import summarize, table_of_tests
 from .summary import COLUMNS, Summary
 
@@ -61,7 +62,10 @@ def marginal_effects(
     """
     check_model(model, X, weights, offset, exposure)
     check_level(level)
+    refuse_absorbed(model, "marginal_effects")
     require_in_memory(X)
+    if is_sparse(X):
+        raise TypeError("marginal_effects needs a frame or a dense X.")
     options = DataOptions(
         Roles(None, weights, offset, exposure),
         missing=missing or ("drop" if model.schema else "raise"),

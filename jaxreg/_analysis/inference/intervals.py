@@ -25,7 +25,7 @@ from ..._runtime.modes import in_usual_modes
 from ..._runtime.pytrees import cast
 from ..._solvers.training import Covariance
 from .basis import bordered
-from .sample import are_counts, check_level, check_model, too_few_rows
+from .sample import are_counts, check_level, check_model, refuse_absorbed, too_few_rows
 from .summarizing import quantile
 from .sums import squared_lengths
 
@@ -60,6 +60,7 @@ def predict_interval(
     roles = Roles(None, weights, offset, exposure, trials)
     check_model(model, X, *roles)
     check_level(level)
+    refuse_absorbed(model, "predict_interval")
     covariance, counts = covariance_in(model), are_counts(weights_are)
     unit, freedom = unit_of(model, counts)
     new, precision = _rows_and_precisions(
@@ -145,7 +146,7 @@ def covariance_in(model: Model) -> Covariance:
 def _rows_and_precisions(model: Model, X: Any, roles: Roles, counts: bool) -> tuple[NewRows, Any]:
     def rows_with(weights: Any) -> NewRows:
         options = DataOptions(roles._replace(weights=weights))
-        return NewRows.of(model, data_for(model, X, options, has_y=False))
+        return NewRows.of(model, data_for(model, X, options, has_y=False), as_dense=True)
 
     weights = roles.weights
     require_in_memory(X)

@@ -81,7 +81,7 @@ class Optimum:
 
     @property
     def df_resid(self) -> float:
-        return self.n_obs - self.n_params
+        return self.n_obs - self.n_params - self.sample.n_absorbed
 
     @property
     def has_dispersion(self) -> bool:
@@ -125,7 +125,7 @@ class Optimum:
 
     def require_freedom(self) -> None:
         if self.df_resid <= 0:
-            raise too_few_rows(self.n_obs, self.n_params)
+            raise too_few_rows(self.n_obs, self.n_params + self.sample.n_absorbed)
 
 
 def repeated(directions: np.ndarray, n_equations: int) -> np.ndarray:

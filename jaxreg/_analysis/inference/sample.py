@@ -1,12 +1,14 @@
 """The rows that a model was fitted on, and the models that inference is valid for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core.status import FAILED
 from ..._data.options import DataOptions, Roles
+from ..._data.table import Table
 from ..._model.display import spelt
 from ..._model.model import Model
 from ..._model.new_rows import NewRows, data_for, default_roles, require_one_model
@@ -58,12 +60,40 @@ def require_likelihood(model: Model, what: str) -> None:
         )
 
 
+class Levels(NamedTuple):
+    """Those that were absorbed, and the mean and variance that y had before."""
+
+    counts: dict[Any, int]
+    codes: list[np.ndarray]
+    """Of the rows that count."""
+    mean: float
+    variance: float
+
+    def n_params(self, clusterings: Sequence[np.ndarray] = ()) -> int:
+        """As fixest counts them: not those of a factor whose every level lies in one cluster."""
+
+        def is_nested(codes: np.ndarray, clusters: np.ndarray) -> bool:
+            homes = np.zeros(codes.max() + 1, clusters.dtype)
+            homes[codes] = clusters
+            return np.array_equal(homes[codes], clusters)
+
+        each = zip(self.counts.values(), self.codes, strict=True)
+        return 1 + sum(
+            n - 1 for n, codes in each if not any(is_nested(codes, own) for own in clusterings)
+        )
+
+
 @dataclass(frozen=True)
 class Sample:
     model: Model
     new: NewRows
     counts: bool
     """Whether a weight is a number of equal rows, and not a precision."""
+    levels: Levels | None = None
+
+    @property
+    def n_absorbed(self) -> int:
+        return 0 if self.levels is None else self.levels.n_params()
 
     @property
     def weighted(self) -> bool:
@@ -86,6 +116,7 @@ def sample_of(
     """A role that is None is found as the fit found it: by the name of its column."""
     counts = are_counts(weights_are)
     data = data_for(model, X, options, has_weights=True)
+    data.outline.require_few_columns()
     if not one_pass:
         data.require_passes()
     with eagerly(np.float64):
@@ -93,17 +124,31 @@ def sample_of(
     if (n_rows := data.outline.n_rows) == 0 or is_wide(n_rows, len(model.center)):
         raise too_few_rows(n_rows, model.coef.size)
     # Without an intercept, moving the features would change the model.
-    sample = Sample(model, NewRows.of(model, data, may_move=model.provenance.intercept), counts)
+    sample = Sample(
+        model, NewRows.of(model, data, model.provenance.intercept, as_dense=True), counts
+    )
     if counts and model.provenance.has_trials:
         raise InputError("With `trials`, a row is one binomial count, so leave out `weights_are`.")
+    require_weights(model, options, data.outline)
+    return sample
+
+
+def require_weights(model: Model, options: DataOptions, table: Table) -> None:
     has_weights = options.roles.weights is not None or default_roles(model).weights is not None
-    if model.provenance.weighted and not (
-        has_weights if model.provenance.has_trials else sample.weighted
-    ):
+    if not model.provenance.has_trials:  # A stream may bring its own.
+        has_weights = table.weights is not None
+    if model.provenance.weighted and not has_weights:
         raise InputError(
             "The fit had weights, and the errors depend on them; pass the same `weights`."
         )
-    return sample
+
+
+def refuse_absorbed(model: Model, what: str) -> None:
+    if model.fixed is not None:
+        raise InputError(
+            "{what} needs the errors of the effects too, so it does not go with `absorb`.",
+            what=what,
+        )
 
 
 def options_for(

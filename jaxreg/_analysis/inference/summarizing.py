@@ -16,7 +16,7 @@ from .clusters import cluster_tags
 from .covariance import Sandwich, covariance_of, kind_of
 from .likelihood import log_likelihood, null_deviance
 from .optimum import Optimum, optimum_of
-from .sample import check_level, options_for, sample_of
+from .sample import are_counts, check_level, options_for, sample_of
 from .summary import COLUMNS, Summary
 from .wald import wald_statistic
 
@@ -57,7 +57,7 @@ def summarize(
         exponentiate: Whether the table has odds ratios or rate ratios, and their limits.
         level: The coverage of the confidence limits.
         use_t: Whether to use Student's t, and not the normal distribution. By default only
-            classical least squares does, as in statsmodels.
+            classical least squares does, as in statsmodels, and with absorbed effects any.
         missing: "raise" or "drop". By default, the rows that the fit dropped are dropped again.
 
     >>> from jaxreg import fit
@@ -73,7 +73,12 @@ def summarize(
     if kind == "HAC" and getattr(getattr(X, "source", None), "per_process", False):
         raise InputError("`cov='HAC'` needs the rows in one order, which several processes lack.")
     one_pass = least_squares and kind == "classical"
-    sample = sample_of(model, X, options, weights_are, one_pass)
+    if model.fixed is None:
+        sample = sample_of(model, X, options, weights_are, one_pass)
+    else:
+        from .absorbed import absorbed_sample
+
+        sample = absorbed_sample(model, X, options, kind, are_counts(weights_are))
     with sample.new.placement.scope():
         optimum = optimum_of(sample)
         if kind == "HAC" and lags is None:
@@ -82,12 +87,16 @@ def summarize(
         figures = _figures(optimum) if model.loss.is_likelihood else {}
     counts = covariance.n_clusters
     freedom = min(counts) - 1 if counts else optimum.df_resid
-    if use_t := least_squares and kind == "classical" if use_t is None else use_t:
+    if (
+        use_t := least_squares and (kind == "classical" or bool(model.fixed))
+        if use_t is None
+        else use_t
+    ):
         optimum.require_freedom()
     outputs = output_names(model)
     targets = outputs[1:] if optimum.point.coupled else outputs
     several = optimum.point.coupled or len(outputs) > 1
-    names: pd.Index = pd.Index(term_names(model))
+    names: pd.Index = pd.Index(term_names(sample.model))
     index = pd.MultiIndex.from_product([_as_index(targets), names]) if several else names
 
     determined = optimum.basis.identified[1 - optimum.basis.intercept :]
@@ -106,6 +115,7 @@ def summarize(
         _freedom=freedom if use_t else None,
         _model=model,
         _means=_means(optimum),
+        n_levels=sample.levels and sample.levels.counts,
         loss=spelt(model.loss),
         formula=model.formula,
         cov=kind,
@@ -119,7 +129,7 @@ def summarize(
         condition_number=optimum.basis.condition,
         vif=pd.Series(optimum.basis.inflation, names[optimum.basis.intercept :], name="vif"),
         baseline=outputs[0] if optimum.point.coupled else None,
-        r2_centered=optimum.basis.intercept if least_squares else None,
+        r2_centered=model.provenance.intercept if least_squares else None,
         identified=pd.Series(np.resize(determined, len(index)), index, name="identified"),
         _matrices=matrices,
         **{
@@ -172,7 +182,7 @@ def _figures(optimum: Optimum) -> dict[str, Any]:
     """Those of a likelihood. An estimated θ counts as a parameter."""
     model, total = optimum.sample.model, optimum.weight * optimum.y_scale**2
     likelihood, null = log_likelihood(optimum), null_deviance(optimum)
-    n_params = optimum.n_params + (model.estimate is not None)
+    n_params = optimum.n_params + optimum.sample.n_absorbed + (model.estimate is not None)
     figures = {
         "deviance": optimum.deviance * total,
         "null_deviance": null * total,
@@ -187,6 +197,8 @@ def _figures(optimum: Optimum) -> dict[str, Any]:
         figures["pseudo_r2"] = gain / of_null
         if not optimum.has_dispersion and (model.loss.has_log_link or model.provenance.has_trials):
             figures["pearson_dispersion"] = optimum.pearson * total / optimum.df_resid
+    if optimum.sample.levels is not None:  # These would be of other null models than they say.
+        del figures["null_deviance"], figures["pseudo_r2"]
     return figures
 
 
@@ -194,6 +206,8 @@ def _means(optimum: Optimum) -> dict[Any, float]:
     """What tells one set of rows from another: figures of y, and each named feature's mean."""
     moments: Any = jax.device_get(optimum.point.problem.moments)
     model, width = optimum.sample.model, optimum.basis.width
+    if (levels := optimum.sample.levels) is not None:
+        return dict(enumerate((optimum.n_obs, optimum.weight, levels.mean, levels.variance**0.5)))
     of_y = optimum.n_obs, optimum.weight, *moments.mean[width:], *moments.spread[width:]
     means = zip(model.feature_names if model.schema else (), moments.mean, strict=False)
     return dict(enumerate(of_y)) | dict(means)
@@ -209,7 +223,11 @@ def _explained(optimum: Optimum, covariance: Sandwich, freedom: float) -> dict[s
         along[:, first:], covariance.middle[:, first:, first:], covariance.floor, strict=True
     )
     f = np.array([wald_statistic(*own, basis.eps) for own in each]) / count
-    return {
+    within = {}
+    if (levels := optimum.sample.levels) is not None:
+        within, first = {"r2_within": 1 - unexplained}, 1
+        unexplained = optimum.deviance * optimum.y_scale**2 / levels.variance
+    return within | {
         "residual_sd": np.sqrt(optimum.noise * optimum.weight) * optimum.y_scale,
         "r2": 1 - unexplained,
         "r2_adjusted": 1 - unexplained * (optimum.n_obs - first) / optimum.df_resid,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..._data.terms import Label
 from ..._model.display import Grid, Page, aligned, printable
-from ..._model.model import Model
+from ..._model.model import Model, left_out_notes
 from .wald import Test, wald_statistic
 
 COLUMNS = pd.Index(["coef", "stderr", "statistic", "pvalue", "lower", "upper"])
@@ -21,6 +21,7 @@ _FEW_CLUSTERS = 30
 _LABELS = {
     "r2": "R² ({})",
     "r2_adjusted": "adjusted R² ({})",
+    "r2_within": "within R²",
     "residual_sd": "residual deviation",
     "f_statistic": "F",
     "f_pvalue": "p-value of F",
@@ -79,6 +80,10 @@ class Summary:
     residual_sd: "Figure | None" = None
     r2: "Figure | None" = None
     r2_adjusted: "Figure | None" = None
+    r2_within: "Figure | None" = None
+    """With absorbed effects, the share of what they leave that the features explain."""
+    n_levels: dict[Any, int] | None = None
+    """Those of each absorbed factor, in the rows that took part."""
     r2_centered: bool | None = None
     """Whether R² is against the mean of y, as it is with an intercept, or against 0."""
     f_statistic: "Figure | None" = None
@@ -202,6 +207,11 @@ class Summary:
 
     def _notes(self) -> list[str]:
         notes = []
+        if self.n_levels and self._model.fixed:
+            levels = ", ".join(
+                f"{name} ({count:,} levels)" for name, count in self.n_levels.items()
+            )
+            notes += [f"Absorbed: {levels}.", *left_out_notes(self._model.fixed)]
         if not self.identified.all():
             notes.append(
                 "* Not identified: the column is constant or depends on others, so its coefficient "

@@ -31,7 +31,7 @@ from ..._runtime.modes import in_usual_modes
 from ..._runtime.programs import compiled
 from ..._runtime.threads import one_thread_each
 from ..._solvers.overdispersion import with_theta
-from ..._solvers.problem import Coefficients, Problem, problem_of
+from ..._solvers.problem import Coefficients, Problem, center_of, problem_of
 from ..._solvers.solver import Run, Solver
 from ..statuses import report_all
 from ..subsets import on_every_core, require_eager
@@ -263,7 +263,7 @@ def _validate(
         )
         status = np.asarray(found.status)
         losses = np.where(status & FAILED, np.nan, losses)
-        return losses[: len(alphas)], status[: len(alphas)], (_center(problem), coefs)
+        return losses[: len(alphas)], status[: len(alphas)], (center_of(problem), coefs)
 
     # A pass over many rows uses every core, as does a large factorisation. The passes over a
     # stream must come in one order.
@@ -292,11 +292,6 @@ def _validate(
     chosen = float(alphas[best]), float(within), path[best]
     parts: Any = path, fold_loss, splits.numbers, None
     return CrossValidation(alphas, mean, stderr, *chosen, *parts), of_folds, fits
-
-
-@compiled
-def _center(problem: Problem) -> jax.Array:
-    return problem.center
 
 
 @compiled

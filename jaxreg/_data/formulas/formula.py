@@ -181,7 +181,7 @@ class Formula:
         if sum(widths.values()) > MAX_WIDTH:
             raise InputError(
                 "The formula would make {width:,} design columns, and the limit is {limit:,}. "
-                "Most come from {term}: leave it out, or merge rare levels.",
+                "Most come from {term}: leave it out, merge rare levels, or name it in `absorb`.",
                 width=sum(widths.values()),
                 limit=MAX_WIDTH,
                 term=":".join(

@@ -10,7 +10,7 @@ from ..terms import MAX_WIDTH, Label
 from .calls import Calls
 from .expressions import Expression
 from .formula import TRANSFORMS, Factor, Formula
-from .syntax import Syntax
+from .syntax import Syntax, split_absorbed
 
 _MOST_FACTORS = 8
 """In one term."""
@@ -36,7 +36,7 @@ def parse(
 
 
 def has_dot(text: str) -> bool:
-    return any(token.text == "." for token in Syntax(text).tokens)
+    return any(token.text == "." for token in Syntax(split_absorbed(text)[0]).tokens)
 
 
 class _Parser:
@@ -198,5 +198,5 @@ class _Parser:
 
 def categories_named(text: str | None) -> list[Label]:
     """The columns under C(...), which a file must give as they are written."""
-    factors = parse(text).factors if text else ()
+    factors = parse(split_absorbed(text)[0]).factors if text else ()
     return [f.expression.tree[1] for f in factors if f.is_category and f.expression.is_column]

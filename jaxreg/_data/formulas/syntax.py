@@ -46,6 +46,35 @@ class Token(NamedTuple):
     start: int
 
 
+def split_absorbed(text: str) -> tuple[str, list[tuple[str, ...]]]:
+    """What stands before any `|`, and the columns of each term after it.
+
+    >>> split_absorbed("y ~ I(a | b) | firm:year + `a worker`")
+    ('y ~ I(a | b)', [('firm', 'year'), ('a worker',)])
+    """
+    depth = 0
+    for match in _TOKEN.finditer(text):
+        depth += (match[0] == "(") - (match[0] == ")")
+        if match[0] == "|" and not depth:
+            return text[: match.start()].rstrip(), _absorbed_terms(text, match.end())
+    return text, []
+
+
+def _absorbed_terms(text: str, start: int) -> list[tuple[str, ...]]:
+    tokens, terms = list(_TOKEN.finditer(text + " +", start)), [[]]  # type: ignore[var-annotated]
+    for name, sign in zip(tokens[::2], [*tokens[1::2], tokens[-1]], strict=False):
+        if name.lastgroup not in ("name", "quoted") or sign[0] not in ("+", ":", "^"):
+            raise InputError(
+                "`formula` cannot be read at character {place}. After | come columns to absorb, "
+                "as in "
+                "y ~ x | firm + firm:year.",
+                place=(sign if name.lastgroup in ("name", "quoted") else name).start() + 1,
+            )
+        terms[-1].append(name[0].strip("`"))
+        terms += [[]] * (sign[0] == "+")
+    return list(map(tuple, terms[:-1]))
+
+
 class Syntax:
     """`left ~ right` as two trees, whose names all stand for tokens."""
 
@@ -115,6 +144,8 @@ class Syntax:
         for i, (kind, text, _) in enumerate(self.tokens):
             before = self.tokens[i - 1] if i else Token("sign", "~", 0)
             word = "_" if kind != "sign" else (_OF_NUMBERS if in_call[-1] else _OF_TERMS).get(text)
+            if word is None and text == "|":
+                self.refuse(i, "absorbs effects", "Only fit does that, and on rows in memory.")
             if word is None:
                 self.refuse(i, f"has {text!r}" + ("" if in_call[-1] else " outside I(...)"))
             if word in ("<<", ">>") and before.kind == "sign" and before.text in ("~", "(", "+"):

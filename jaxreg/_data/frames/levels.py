@@ -52,7 +52,7 @@ def refuse_id(name: Label, n_levels: int, n_rows: int, example: Label) -> None:
         raise InputError(
             "Column {column!r} looks like an ID: {n_levels:,} different values in {n_rows:,} "
             "rows, such as {example!r}. Leave it out of `features`, convert it if it holds dates "
-            "or amounts, or list it in `categorical` to fit every value.",
+            "or amounts, or list it in `categorical` or `absorb` to fit every value.",
             column=name,
             n_levels=n_levels,
             n_rows=n_rows,
@@ -84,7 +84,7 @@ def match_levels(
     if missing == average and unseen != "average" and -1 in cells.codes:
         # Readers such as pandas turn the text NA into a gap, so a gap may be that level.
         missing = _MISSING_OR_LEVEL if any(map(is_marker, levels)) else missing
-    per_cell = _match(cells.distinct, levels, average if unseen == "average" else _UNSEEN)
+    per_cell = match_labels(cells.distinct, levels, average if unseen == "average" else _UNSEEN)
     codes = cells.spread(per_cell, missing, np.int32)
     if counted is not None:
         codes[~counted & ((codes < 0) | (codes == average))] = 0
@@ -137,7 +137,7 @@ def missing_text(name: Label, row: Message, has_y: bool) -> ValueError:
     )
 
 
-def _match(distinct: list[Any], levels: tuple[Label, ...], unseen: int) -> list[int]:
+def match_labels(distinct: list[Any], levels: tuple[Label, ...], unseen: int) -> list[int]:
     """Each cell's level: by its exact label, else by its trimmed text, else by its value."""
     labels = [plain(cell) for cell in distinct]
     exact = {level: code for code, level in enumerate(levels)}
@@ -172,7 +172,7 @@ def _too_wide(width: int, culprits: str) -> ValueError:
     return InputError(
         "The levels of text and categorical columns would make {width:,} design columns, and the "
         "limit is {max_width:,}. Most come from {culprits}: leave such a column out of "
-        "`features`, or merge its rare levels.",
+        "`features`, merge its rare levels, or name it in `absorb`.",
         width=width,
         max_width=MAX_WIDTH,
         culprits=culprits,

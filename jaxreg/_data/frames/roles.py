@@ -69,11 +69,12 @@ def read_tag(X: Any, option: str, given: Any) -> Values:
     """A label for each row of X, from such labels or from the name of their column."""
     frame = Frame(X) if is_frame(X) else None
     if pd.api.types.is_scalar(given):
+        option = option.partition("[")[0]
         if frame is None:
             raise TypeError(f"{option}={given!r} names a column, which needs X to be a DataFrame.")
         return frame.values(frame.find(given, f"given as {option}"))
     labels: Any = as_values(align(given, frame.index if frame else None, option))
-    n_rows = frame.n_rows if frame else len(X)
+    n_rows = frame.n_rows if frame else np.shape(X)[0]
     if labels.shape != (n_rows,):
         raise _miscounted(option, labels.shape, n_rows)
     return labels

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._runtime.threads import in_shares
 from ..padding import Columns
+from ..sparse.matrices import filled_in, is_sparse
 from ..table import Table
 from .buffers import ALIGNMENT, borrowed
 
@@ -30,7 +31,9 @@ class Field:
         self.width = sum(piece.shape[1] for piece in self.pieces)
         # A copy is fastest in the order that the source has.
         self.by_column = self.width > 1 and (
-            len(self.pieces) > 1 or abs(self.pieces[0].strides[0]) < abs(self.pieces[0].strides[1])
+            len(self.pieces) > 1
+            or is_sparse(pieces[0])
+            or abs(self.pieces[0].strides[0]) < abs(self.pieces[0].strides[1])
         )
         self._copy: np.ndarray | None = None
         self._picked, self._copying = 0, threading.Lock()
@@ -138,7 +141,9 @@ class PaddedField(Field):
         for piece in self.pieces:
             places, done = self.places[done : done + piece.shape[1]], done + piece.shape[1]
             is_run = len(places) and places[-1] - places[0] < len(places)
-            rows[:, slice(places[0], places[-1] + 1) if is_run else places] = piece[source]
+            rows[:, slice(places[0], places[-1] + 1) if is_run else places] = filled_in(
+                piece[source]
+            )
         for codes, values, start, first in self.categories:
             (marked,) = np.nonzero((own := codes[source]) >= first)
             rows[marked, start + own[marked]] = 1 if values is None else values[source][marked]

@@ -68,6 +68,14 @@ class HostRows(Rows):
         part.positions, part._count = self._located(positions), len(positions)
         return part
 
+    def in_tiles_of(self, n_rows: int) -> Rows:
+        size = 1 << int(min(n_rows, max(self.n_rows // n_cores(), 4096)) - 1).bit_length()
+        return (
+            self
+            if size <= self.shape.tile or self.columns.is_small
+            else self._with(self.shape._replace(capacity=size, tile=size))
+        )
+
     def for_steps(self) -> Rows:
         if self.n_rows > self.shape.capacity:
             moves = not on_cpu() and self.n_rows * self.row_cells <= _DEVICE_CELLS
@@ -127,6 +135,7 @@ class HostRows(Rows):
         plain = (
             self.layout is None
             and self.positions is None
+            and not isinstance(X, PaddedField)
             and [p.shape[1] for p in X.pieces] == [X.width]
         )
         if not plain or self.n_rows <= self.shape.capacity:
@@ -144,7 +153,9 @@ class HostRows(Rows):
             self.dtype,
             sum(piece.shape[1] for piece in table.numbers),
         )
-        is_padded = self.layout is None and (columns.is_small or columns.width > stored)
+        is_padded = self.layout is None and (
+            columns.is_small or columns.width > stored or table.is_sparse
+        )
         fields = [
             PaddedField(table, dtype, columns) if is_padded else Field("X", table.numbers, dtype)
         ]

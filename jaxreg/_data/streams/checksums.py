@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..sparse.matrices import canonical, is_sparse
+
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -16,6 +18,11 @@ def checksum(columns: Iterable[tuple[object, ArrayLike]], n_rows: int) -> int:
     """
     rows = np.zeros(n_rows, np.uint64)
     for name, values in columns:
+        if is_sparse(values):
+            X = canonical(values).tocoo()
+            cells = _bits(X.data.astype(float)) * (_mixed(X.col.astype(np.uint64) + 1) | 1)
+            np.add.at(rows, X.row, cells)
+            continue
         bits = _bits(values)
         if bits.shape[:1] == (n_rows,):  # Any other shape is refused by the work on the chunk.
             bits = bits.reshape(n_rows, -1)

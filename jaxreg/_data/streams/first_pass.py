@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ..._core.losses import SQUARED
+from ..._core.rows import Rows
 from ..._core.scaling import Statistics
 from ..._runtime.messages import Absent, column_named
 from ..arrays import table_of
@@ -20,6 +22,7 @@ from ..options import DataOptions, as_list, columns_named, looks_like_formula
 from ..padding import Columns, resized_statistics
 from ..placement import Placement
 from ..schema import Clash, numbered_schema
+from ..sparse.rows import sparse_rows
 from ..table import Table, on_host, take
 from ..terms import MAX_WIDTH, Label, Term
 from .column_keys import keys_of, picked, positions, relaid
@@ -30,6 +33,8 @@ from .tallies import Tally, empty_tally
 
 _MOST_PAIRED = 8192
 """More numeric columns than this get no p × p moments unless a solver asks for them."""
+_MOST_PAIRED_SPARSE = 256
+
 _FRACTIONS_KEPT = 8
 
 
@@ -42,6 +47,7 @@ class Findings(NamedTuple):
     """For a classifier, the values of y."""
     class_order: tuple[Label, ...] | None = None
     """The order that all rows so far have declared for them, or () if they do not agree."""
+    is_sparse: bool = False
 
     def merged(self, other: "Findings") -> "Findings":
         tallies = dict(self.tallies)
@@ -50,7 +56,9 @@ class Findings(NamedTuple):
         orders = {self.class_order, other.class_order} - {None}
         order = () if len(orders) > 1 else next(iter(orders), None)
         labels = _fewer(self.labels | other.labels)
-        return Findings(tallies, self.n_rows + other.n_rows, labels, order)
+        return Findings(
+            tallies, self.n_rows + other.n_rows, labels, order, self.is_sparse or other.is_sparse
+        )
 
     @property
     def total(self) -> Tally:
@@ -159,7 +167,7 @@ class FirstPass:
             if any(tally.n_rows and not tally.moments.finite for tally in tallies.values()):
                 raise too_large()
         tallies = {fold: tally for fold, tally in tallies.items() if tally.n_rows}
-        return Findings(tallies, table.n_rows, labels, table.class_order)
+        return Findings(tallies, table.n_rows, labels, table.class_order, table.is_sparse)
 
     def _without_labels(self, table: Table) -> tuple[Table, frozenset[Label]]:
         """Class numbers are not known until the end, so labels other than numbers become 0."""
@@ -173,15 +181,18 @@ class FirstPass:
 
     def _tally(self, like: Tally, table: Table, has_gaps: bool) -> Tally:
         schema, loss = like.schema, self.purpose.loss
+        loss = SQUARED if loss.classifies else loss
+        if table.is_sparse and len(schema.columns) > _MOST_PAIRED_SPARSE:
+            rows: Rows = sparse_rows(table, np.dtype(float), traced=False)
+            found = jax.device_get(Statistics.of(rows, loss, False, self.purpose.extremes))
+            return replace(like, moments=found.moments, extremes=found.extremes)
         old: list[Any] = keys_of(schema, gaps=has_gaps)
         gaps = [Term("", slice(0), ("",), ())] * (len(old) - len(schema.feature_names))
         terms = [*schema.terms, *gaps] if any(term.n_levels for term in schema.terms) else []
         columns = Columns.of((table.start or 0) + table.n_rows, len(old), terms, "coarse")
         full_gram = bool(terms) or schema.impute or len(old) <= _MOST_PAIRED
         rows = Placement("numpy", np.dtype(float), columns, expand=expansion_of(schema)).rows(table)
-        found = Statistics.of(
-            rows, SQUARED if loss.classifies else loss, full_gram, self.purpose.extremes
-        )
+        found = Statistics.of(rows, loss, full_gram, self.purpose.extremes)
         moments, extremes = resized_statistics(found, columns.width, len(old))
         new = keys_of(schema, gaps=True)
         tally = replace(like, moments=relaid(moments, old, new, {}))

@@ -17,6 +17,7 @@ from ..._runtime.threads import submit
 from ..files import NoRows, ReadOptions
 from ..options import DataOptions, Roles, names_in
 from ..schema import is_frame
+from ..sparse.matrices import canonical, is_sparse
 from .checksums import checksum
 from .listing import File, is_header_of, reader_of
 from .processes import from_each_process
@@ -234,13 +235,15 @@ def _parts(item: Any) -> Sequence[Any]:
 
 def _length(X: Any) -> int:
     if hasattr(X, "shape") or not is_frame(X):
-        return len(X)
+        return X.shape[0] if is_sparse(X) else len(X)
     from ..frames.frame import Frame
 
     return Frame(X).n_rows
 
 
 def _copy(values: Any) -> Any:
+    if is_sparse(values):
+        return canonical(values).copy()
     if is_frame(values):
         from ..frames.frame import as_pandas
 

@@ -21,6 +21,8 @@ from .shuffling import ShuffleBuffer
 T = TypeVar("T")
 
 _BUFFER_BYTES = 2**25
+_SPARSE_CELLS = 64
+"""What a row of a sparse X is taken to hold."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class StreamRows(Rows):
     @property
     def row_cells(self) -> int:
         columns = self.placement.columns
+        if columns.is_sparse:
+            return _SPARSE_CELLS
         return columns.width if columns.is_small else len(columns.terms) or columns.width
 
     @property
@@ -115,6 +119,7 @@ class StreamRows(Rows):
     def _buffer_rows(self) -> int:
         """How many rows may be held at once."""
         stored = len(self.placement.columns.terms) or self.placement.columns.n_features
+        stored = _SPARSE_CELLS if self.placement.columns.is_sparse else stored
         return self.tables.passes.source.buffer_rows or max(_BUFFER_BYTES // (8 * stored + 16), 2)
 
     def _gathered(self) -> Rows:

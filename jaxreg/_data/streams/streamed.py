@@ -52,7 +52,9 @@ class Streamed(Dataset):
 
         def measure(table: Table) -> _Measure:
             table.check_outputs(loss, n_outputs)
-            rows = place(table, self.coding).rows(table)
+            if full_gram:
+                table.require_few_columns()
+            rows = place(table, self.coding, as_dense=full_gram).rows(table)
             found = resized_statistics(
                 Statistics.of(rows, loss, full_gram, False), rows.n_features, width
             )
@@ -127,7 +129,7 @@ def match_stream(stream: Stream, matcher: Matcher) -> Streamed:
     stream.source.check(options)
     tags, columns = columns_named(*options.tags.values()), None
     if coding.schema is not None:
-        features, roles = coding.schema.names, options.roles.otherwise(matcher.defaults)
+        features, roles = coding.inputs, options.roles.otherwise(matcher.defaults)
         if (
             (formula := coding.schema.formula)
             and isinstance(roles.y, str)
@@ -142,8 +144,9 @@ def match_stream(stream: Stream, matcher: Matcher) -> Streamed:
 
 
 def _no_table(coding: Coding) -> Table:
-    count = sum(bool(column.levels) for column in coding.named.columns)
-    numbers = np.zeros((0, len(coding.named.columns) - count))
+    columns = coding.schema.columns if coding.schema else ()
+    count = sum(bool(column.levels) for column in columns)
+    numbers = np.zeros((0, len(columns) - count if coding.schema else coding.n_features))
     return Table(0, (numbers,), (np.zeros(0, np.int32),) * count, start=0)
 
 
@@ -152,11 +155,16 @@ def learn_stream(X: Stream | Tally, options: DataOptions, purpose: Purpose) -> S
     tally, loss = findings.total, purpose.loss
     if not tally.n_rows:
         raise no_rows()
-    settled = tally.settled().with_baselines(purpose.baselines)
-    _refuse_ids(tally)
+    settled = tally.settled()
+    if tally.named:
+        settled = settled.with_baselines(purpose.baselines)
+        _refuse_ids(tally)
     classes, known = _classes(findings.labels, findings.class_order, loss), tally.design(settled)
     coding = Coding(
-        settled if tally.named else None, len(settled.feature_names), classes, tally.targets
+        settled if tally.named else None,
+        len(settled.feature_names if tally.named else settled.columns),
+        classes,
+        tally.targets,
     )
     warn_of_twins(coding.schema, classes)
     if not loss.classifies:  # Counts are all 0 if their mean is.
@@ -169,6 +177,10 @@ def learn_stream(X: Stream | Tally, options: DataOptions, purpose: Purpose) -> S
         offset=np.zeros(0) if tally.has_offset else None,
         given=tally.given,
     )
+    if findings.is_sparse:
+        from scipy import sparse
+
+        outline = replace(outline, numbers=(sparse.csr_array((0, coding.n_features)),))
     # A classifier's first pass saw labels, which serve only if they are the class numbers.
     numbers = tuple(range(len(classes or ())))
     is_numbered = classes is None or (

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from ..._core.scaling import Statistics
@@ -53,7 +52,7 @@ class Tally:
 
     @property
     def n_targets(self) -> int:
-        return len(self.moments.shift) - len(self.keys)
+        return len(self.moments.shift) - len(self.keys if self.named else self.schema.columns)
 
     def __repr__(self) -> str:
         return f"<moments of {self.n_rows:,} rows and {len(self.schema.columns):,} columns>"
@@ -71,6 +70,8 @@ class Tally:
 
     def settled(self) -> Schema:
         """The schema that `fit` would learn from these rows."""
+        if not self.named:
+            return self.schema
         columns = []
         for column, order in zip(self.schema.columns, self.orders, strict=True):
             if order:
@@ -83,6 +84,8 @@ class Tally:
 
     def design(self, schema: Schema) -> Statistics:
         """The moments and extremes of the design of `schema`, and of the targets."""
+        if not self.named:
+            return Statistics(self.moments, self.extremes)
         keys = keys_of(schema, gaps=False)
         moments, extremes = self._as(schema, keys)
         if extremes is None:
@@ -98,6 +101,35 @@ class Tally:
         if not other.n_rows or not self.n_rows:
             return self if self.n_rows else other
         _require_alike(self, other)
+        if self.named or other.named:
+            schema, orders, a, b = self._in_one_schema(other)
+        else:  # There may be millions of columns, which go by position.
+            schema, orders = self.schema, self.orders
+            a, b = (Statistics(tally.moments, tally.extremes) for tally in (self, other))
+        if a.extremes is None or b.extremes is None:
+            a, b = a._replace(extremes=None), b._replace(extremes=None)
+        p = len(a.moments.shift) - self.n_targets
+        with eagerly(np.float64):
+            padded = (resized_statistics(part, p, rounded_width(p)) for part in (a, b))
+            moments, extremes = resized_statistics(Statistics.merged(*padded), rounded_width(p), p)
+        targets = other.targets if self.targets is None else self.targets
+        heaviest = (self.heaviest or other.heaviest) and max(
+            t.heaviest or 1.0 for t in (self, other)
+        )
+        return replace(
+            self,
+            schema=schema,
+            orders=tuple(orders),
+            moments=moments,
+            extremes=extremes,
+            named=self.named or other.named,
+            targets=targets,
+            has_offset=other.has_offset if self.has_offset is None else self.has_offset,
+            heaviest=heaviest,
+        )
+
+    def _in_one_schema(self, other: Self) -> tuple[Schema, Any, Statistics, Statistics]:
+        """With the levels of both, its orders, and the statistics of each in it."""
         _require_same_formula(self.schema, other.schema)
         theirs = dict(
             zip(
@@ -126,27 +158,8 @@ class Tally:
 
             check_width(columns)
         keys = keys_of(schema, gaps=True)
-        sizes = len(keys), rounded_width(len(keys))
-        (a, a_extremes), (b, b_extremes) = self._as(schema, keys), other._as(schema, keys)
-        a, b = (resized_statistics(Statistics(part, None), *sizes) for part in (a, b))
-        with eagerly(np.float64):
-            moments = resized_statistics(a.merged(b), *sizes[::-1]).moments
-        extremes = a_extremes and b_extremes and jax.tree.map(np.maximum, a_extremes, b_extremes)
-        targets = other.targets if self.targets is None else self.targets
-        heaviest = (self.heaviest or other.heaviest) and max(
-            t.heaviest or 1.0 for t in (self, other)
-        )
-        return replace(
-            self,
-            schema=schema,
-            orders=tuple(orders),
-            moments=moments,
-            extremes=extremes,
-            named=self.named or other.named,
-            targets=targets,
-            has_offset=other.has_offset if self.has_offset is None else self.has_offset,
-            heaviest=heaviest,
-        )
+        a, b = (Statistics(*tally._as(schema, keys)) for tally in (self, other))
+        return schema, orders, a, b
 
     @cached_property
     def _places(self) -> dict[ColumnKey, int]:
@@ -218,7 +231,7 @@ def _require_same_formula(a: Schema, b: Schema) -> None:
 
 
 def _require_alike(a: Tally, b: Tally) -> None:
-    names = [{column.name for column in tally.schema.columns} for tally in (a, b)]
+    names = [set(tally.schema.names if a.schema is not b.schema else ()) for tally in (a, b)]
     if odd := sorted(names[0] ^ names[1], key=str):
         raise InputError(
             "Only some of the rows have the column(s) {shown}; give all the same columns, or name "

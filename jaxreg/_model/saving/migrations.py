@@ -58,7 +58,7 @@ def _schema(old: Fields) -> Fields:
 
 def _provenance(old: Fields) -> Fields:
     roles = "weighted", "has_offset", "has_exposure", "has_trials"
-    return old | dict.fromkeys(roles, False)  # The model tells of the first two.
+    return old | dict.fromkeys(roles, False) | {"first_column": 0}  # The model tells the first two.
 
 
 def _model(old: Fields) -> Fields:
@@ -84,6 +84,7 @@ def _model(old: Fields) -> Fields:
         "covariance": covariance,
         "targets": targets,
         "estimate": None,
+        "fixed": None,
     }
 
 

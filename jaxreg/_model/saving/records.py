@@ -14,6 +14,7 @@ from ..._core.loss import Loss
 from ..._core.losses import built_in_losses
 from ..._core.scaling import Scaler
 from ..._core.statistics import Moments
+from ..._data.absorbed import Absorbed, FixedEffects
 from ..._data.formulas.bases import Basis
 from ..._data.formulas.expressions import Expression
 from ..._data.formulas.formula import Factor, Formula, Part
@@ -25,6 +26,7 @@ from ..._solvers.descent.solver import GradientDescent
 from ..._solvers.exact import Exact
 from ..._solvers.glm.lbfgs import LBFGS
 from ..._solvers.glm.newton import Newton
+from ..._solvers.glm.newton_cg import NewtonCG
 from ..._solvers.lasso.solver import CoordinateDescent
 from ..._solvers.training import Covariance, Info
 from ..model import Model, Provenance
@@ -74,8 +76,10 @@ RECORDS = {
     "Model": _record(
         Model,
         "coef intercept center level=at_center scaler y_scaler covariance estimate info state "
-        "loss penalty solver key provenance schema classes targets",
+        "loss penalty solver key provenance schema classes targets fixed",
     ),
+    "FixedEffects": _record(FixedEffects, "factors n_singletons n_zero_rows"),
+    "Absorbed": _record(Absorbed, "columns labels keys effects"),
     "Covariance": _record(Covariance, "root drift residual_sd heaviest share withheld information"),
     "Scaler": _record(Scaler, "shift remainder scale names"),
     "Info": _record(
@@ -83,7 +87,8 @@ RECORDS = {
     ),
     "Provenance": _record(
         Provenance,
-        "scaling intercept dtype device versions weighted has_offset has_exposure has_trials",
+        "scaling intercept dtype device versions weighted has_offset has_exposure has_trials "
+        "first_column",
     ),
     "Schema": _record(Schema, "columns impute target offset weights formula exposure trials"),
     "Formula": _record(Formula, "text target transform offset intercept factors products parts"),
@@ -99,6 +104,7 @@ RECORDS = {
     "ElasticNet": _record(penalties.ElasticNet, "alpha l1_ratio factors lower upper"),
     "Exact": _record(Exact, ""),
     "Newton": _record(Newton, "tol max_steps"),
+    "NewtonCG": _record(NewtonCG, "tol max_steps"),
     "LBFGS": _record(LBFGS, "tol max_steps"),
     "CoordinateDescent": _record(CoordinateDescent, "tol max_steps"),
     "GradientDescent": _record(

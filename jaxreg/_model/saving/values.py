@@ -46,6 +46,8 @@ def to_json(value: Any, arrays: dict[str, np.ndarray], place: str = "") -> Any:
         )
         return {"optax": name} if name else to_json(UnsavedFunction.of(value), arrays, place)
     if isinstance(value, tuple | list):
+        if all(type(item) is str for item in value):  # There may be millions of labels.
+            return list(value)
         return [part(*item) for item in enumerate(value)]
     raise TypeError(f"The model's {place} is a {type(value).__name__}, which cannot be saved.")
 
@@ -53,6 +55,8 @@ def to_json(value: Any, arrays: dict[str, np.ndarray], place: str = "") -> Any:
 def from_json(saved: Any, read_array: Callable[[str], np.ndarray], version: int) -> Any:
     """The inverse of `to_json`, with tuples for lists and NumPy's arrays for JAX's."""
     match saved:
+        case str():
+            return saved
         case list():
             return tuple(from_json(item, read_array, version) for item in saved)
         case {"array": str(name), "dtype": dtype}:

@@ -10,11 +10,13 @@ from jax import lax
 
 from ..._core import step
 from ..._core.block import Block, split
+from ..._core.compressed import WIDTH, Lines, Stored, chunk_counts
 from ..._core.cross_check import relative_error
 from ..._core.design import Dense, Design
 from ..._core.linalg import dot, epsilon, ratio
 from ..._core.loss import Loss
 from ..._core.scaling import no_scaling
+from ..._core.sparse import Sparse
 from ..._core.tiles import ArrayRows
 from ..._runtime.user_code import UserCode
 from ..mean_loss import Quadratic
@@ -22,6 +24,7 @@ from ..problem import Coefficients, Problem, Spec, pose
 from .cpu_kernels import can_run_rowwise, run_rowwise
 from .gradients import Batches, FromMoments
 from .inner_loop import Group
+from .lazy_steps import run_lazily
 from .optimizers import Update
 
 _ROWS = 8
@@ -48,6 +51,8 @@ def worst_error(block: Block[Design], loss: Loss, theta: jax.Array) -> jax.Array
     ]
     if can_run_rowwise(singly, theta):
         gradients.append(_rowwise_gradient(singly, theta))
+    if len(theta) > 1:
+        gradients.append(_lazy_gradient(together, theta))
     errors = [_error(block, problem, theta, gradient) for gradient in gradients]
     if loss.quadratic:
         block = replace(block, X=Dense(block.X.dense()[:, :_FEATURES]))
@@ -100,6 +105,22 @@ def _rowwise_gradient(source: Batches, theta: jax.Array) -> jax.Array:
         return theta - run_rowwise(update, own, theta, Group(0, n, n, False))[0]
 
     return lax.map(move, jnp.eye(n, dtype=theta.dtype)).mean(axis=0)
+
+
+def _lazy_gradient(source: Batches, theta: jax.Array) -> jax.Array:
+    """From one step at rate 1, with every cell stored as a sparse X stores its values."""
+    n, p = (X := source.rows.X.dense()).shape
+    places = jnp.tile(jnp.arange(p, dtype=jnp.uint32), n)
+    stored = Stored(jnp.pad(X.ravel(), (0, WIDTH)), jnp.pad(places, (0, WIDTH)), None)
+    lines = Lines(p * jnp.arange(n, dtype=jnp.uint32), jnp.full(n, p, jnp.uint32), chunk_counts(p))
+    origin = source.scaling.shift
+    stored = stored._replace(values=stored.values - origin[stored.places])
+    rows = replace(source.rows, X=Sparse(stored, None, lines, jnp.ones_like(origin), -origin))
+    update, own = (
+        Update(1.0, UserCode(None), UserCode(None)),
+        replace(source, rows=rows, early=True),
+    )
+    return theta - run_lazily(update, own, theta, None, Group(0, None, 1, False))[0]
 
 
 def _error(

@@ -14,6 +14,7 @@ from ..problem import Problem
 from .cpu_kernels import run_rowwise, suits_rowwise
 from .gradients import Batches, FromMoments, Source
 from .inner_loop import Group, run_steps
+from .lazy_steps import run_lazily, suits_lazy
 from .method import Method
 from .optimizers import Leaves, Update
 from .stopping import Spectrum, has_arrived
@@ -56,6 +57,14 @@ class Manual(Method):
             and suits_rowwise(self.update, source, state.theta, group)
         ):
             theta, notes = run_rowwise(self.update, source, state.theta, group)
+            return Position(theta, ()), source.losses(notes), None
+
+        if isinstance(source, Batches) and suits_lazy(
+            self.update, source, self.problem.penalty, group
+        ):
+            theta, notes = run_lazily(
+                self.update, source, state.theta, penalty and penalty.l2[0], group
+            )
             return Position(theta, ()), source.losses(notes), None
 
         def step(state: Position, number: jax.Array, item: Any) -> tuple[Position, Any]:

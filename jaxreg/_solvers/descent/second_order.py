@@ -10,6 +10,8 @@ from ..._core.status import FAILED, Status
 from ..._runtime.programs import compiled
 from ..._runtime.pytrees import select
 from ..glm.choice import newton_or_lbfgs
+from ..glm.newton import Newton
+from ..glm.newton_cg import NewtonCG
 from ..problem import Coefficients, Problem
 from ..solver import Run, Solution
 
@@ -28,7 +30,8 @@ def at_the_corner(problem: Problem, rows: Rows, near: Solution) -> Solution:
 
 
 def _solved(problem: Problem, rows: Rows, start: Coefficients | None) -> Solution:
-    solver = newton_or_lbfgs(problem.spec, rows.n_rows, problem.n_features)
+    solver: Any = newton_or_lbfgs(problem.spec, rows.n_rows, problem.n_features)
+    solver = NewtonCG() if isinstance(solver, Newton) and not problem.has_gram else solver
     return solver.solve(problem, rows, Run(start=start), None)
 
 

@@ -1,12 +1,13 @@
 """What `Newton` and `LBFGS` do alike: find the rank, start, search, and report."""
 
 from dataclasses import KW_ONLY
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ..._core.linalg import epsilon, ratio
+from ..._core.linalg import ratio
 from ..._core.rows import Rows, fused
 from ..._core.status import Status, flag
 from ..._runtime.programs import compiled
@@ -32,6 +33,10 @@ class LineSearchSolver(Solver):
 
     def check(self, spec: Spec, n_rows: int, run: Run, validating: bool) -> None:
         check_limits(self.tol, self.max_steps)
+
+    def tolerance(self, dtype: Any) -> jax.Array:
+        usual = max(1e-8, 100 * float(jnp.finfo(dtype).eps))
+        return jnp.asarray(usual if self.tol is None else self.tol, dtype)
 
     def method(self, objective: Objective, gram: GramFactor | None) -> Direction:
         raise NotImplementedError
@@ -105,8 +110,7 @@ def _begin(
     elif loss.is_opaque:
         spread = objective.problem.moments.spread[objective.problem.n_features :]
         unit = jnp.where(spread > 0, jnp.minimum(unit, spread), unit)
-    tol = max(1e-8, 100 * epsilon(theta)) if solver.tol is None else solver.tol
-    limits = Limits(jnp.asarray(tol, theta.dtype), solver.max_steps, unit, 0 * unit)
+    limits = Limits(solver.tolerance(theta.dtype), solver.max_steps, unit, 0 * unit)
     method = solver.method(objective, gram)
     return method, limits, begin(method, objective, theta)
 

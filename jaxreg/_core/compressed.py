@@ -1,0 +1,134 @@
+"""Sums over the stored values of a matrix that is compressed by lines: by rows, or by columns.
+
+Each line is cut into chunks of a few values. A chunk's terms are added in one fused expression,
+which leaves few sums to scatter. Loops end with the chunks that are in use, so a program serves any
+number of values up to its arrays' length.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .._runtime.modes import on_cpu
+from .._runtime.pytrees import pytree, static
+
+WIDTH = 8
+"""The most values in a chunk. The arrays have this many more, so that none reads past the end."""
+
+Term = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+"""Of values, their places within their lines, and those lines."""
+
+
+def tile_chunks() -> int:
+    return 2**14 if on_cpu() else 2**20
+
+
+def at(values: jax.Array, places: jax.Array) -> jax.Array:
+    return values.at[places].get(mode="promise_in_bounds")
+
+
+@pytree
+class Lines:
+    """Where some lines' values begin, and how many each has."""
+
+    starts: jax.Array
+    lengths: jax.Array
+    usual: int = static()
+    """About how many chunks a line has."""
+
+
+class Chunks(NamedTuple):
+    lines: Any
+    starts: Any
+    lengths: Any
+    n_tiles: Any = None
+    """Those in use. None for all, which makes a loop that `grad` can go through."""
+
+
+class Stored(NamedTuple):
+    values: Any
+    places: Any
+    """uint32, as are all positions here."""
+    chunks: Chunks | None
+    """Of all lines. Without them, those of a few `Lines` are found as they are needed."""
+
+    def reduced(
+        self, term: Term, start: jax.Array, greatest: bool = False, lines: Lines | None = None
+    ) -> jax.Array:
+        """`start` with the sum of each line's terms, or the greatest."""
+
+        def add(total: jax.Array, own: Chunks) -> jax.Array:
+            terms = (self._terms(term, own, i, -np.inf if greatest else 0)[0] for i in range(WIDTH))
+            each, how = (
+                total.at[own.lines],
+                {"mode": "promise_in_bounds", "indices_are_sorted": True},
+            )
+            if greatest:
+                return each.max(reduce(jnp.maximum, terms), **how)  # type: ignore[arg-type]
+            return each.add(reduce(jnp.add, terms), **how)  # type: ignore[arg-type]
+
+        return self._over_chunks(add, start, lines)
+
+    def scattered(self, term: Term, start: jax.Array, lines: Lines) -> jax.Array:
+        """`start` with each term added at its place."""
+
+        def add(total: jax.Array, own: Chunks) -> jax.Array:
+            column = jax.tree.map(lambda part: part[:, None], own)
+            terms, places = self._terms(term, column, jnp.arange(WIDTH, dtype=jnp.uint32), 0)
+            return total.at[places].add(terms, mode="promise_in_bounds")
+
+        return self._over_chunks(add, start, lines)
+
+    def _terms(self, term: Term, own: Chunks, i: Any, absent: float) -> tuple[jax.Array, jax.Array]:
+        is_real, places = i < own.lengths, at(self.places, own.starts + i)
+        terms = term(at(self.values, own.starts + i), places, own.lines)
+        return jnp.where(is_real.T, terms.T, absent).T, places
+
+    def _over_chunks(self, add: Callable, total: jax.Array, lines: Lines | None) -> jax.Array:
+        if (chunks := self.chunks) is not None:
+            size = min(tile_chunks(), len(chunks.lines))
+
+            def tile(i: jax.Array) -> Chunks:
+                return Chunks(*(lax.dynamic_slice_in_dim(a, i * size, size) for a in chunks[:3]))
+
+            count = len(chunks.lines) // size if chunks.n_tiles is None else chunks.n_tiles
+            return lax.fori_loop(0, count, lambda i, total: add(total, tile(i)), total)
+        assert lines is not None
+        size, counts = (
+            min(len(lines.starts) * lines.usual, tile_chunks()),
+            chunk_counts(lines.lengths),
+        )
+        ends = jnp.cumsum(counts, dtype=jnp.uint32)
+
+        def piece(i: jax.Array) -> Chunks:
+            numbers = i.astype(jnp.uint32) * size + jnp.arange(size, dtype=jnp.uint32)
+            method = "compare_all" if len(ends) <= 64 else "scan_unrolled"
+            own = jnp.searchsorted(ends[:-1], numbers, "right", method=method).astype(jnp.uint32)
+            done = jnp.minimum((numbers - at(ends - counts, own)) * WIDTH, at(lines.lengths, own))
+            return Chunks(own, at(lines.starts, own) + done, at(lines.lengths, own) - done)
+
+        count = ((ends[-1] + (size - 1)) // size).astype(jnp.int32)
+        return lax.fori_loop(jnp.int32(0), count, lambda i, total: add(total, piece(i)), total)
+
+
+def chunk_counts(lengths: Any) -> Any:
+    return (lengths + (WIDTH - 1)) // WIDTH
+
+
+def chunks_of(starts: Any, lengths: Any, capacity: int) -> tuple[Any, Any, Any]:
+    """The first three parts of `Chunks`. Traced ones fill `capacity` with chunks of no values."""
+    counts, xp = chunk_counts(lengths), np if isinstance(lengths, np.ndarray) else jnp
+    size: Any = {} if xp is np else {"total_repeat_length": capacity}
+
+    def spread(by_line: Any) -> Any:
+        return xp.repeat(by_line, counts.astype(np.int32), **size)
+
+    lines = spread(xp.arange(len(counts), dtype=np.uint32))
+    firsts, lengths = spread(xp.cumsum(counts, dtype=np.uint32) - counts), spread(lengths)
+    done = xp.minimum((xp.arange(len(lines), dtype=np.uint32) - firsts) * WIDTH, lengths)
+    return lines, spread(starts) + done, lengths - done

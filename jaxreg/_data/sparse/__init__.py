@@ -1,0 +1,1 @@
+"""Sparse X. `matrices` takes one in, and `rows` hands it to kernels."""
