@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import platform
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
@@ -13,21 +14,48 @@ from pathlib import Path
 
 import jax
 
-from . import accelerator, descent, growth, least_squares, models, report, tables, waiting
+from . import (
+    accelerator,
+    descent,
+    growth,
+    least_squares,
+    modelling,
+    models,
+    report,
+    sparse,
+    tables,
+    waiting,
+)
 from .measuring import hardware_limits, measure
 
 ROWS = {
     row.name: row
-    for module in (waiting, least_squares, descent, models, tables, growth, accelerator)
+    for module in (
+        waiting,
+        least_squares,
+        descent,
+        models,
+        modelling,
+        sparse,
+        tables,
+        growth,
+        accelerator,
+    )
     for row in module.ROWS
 }
 LIBRARIES = {"jax", "jaxreg", "numpy", "pandas", "scikit-learn", "scikit-learn-intelex", "glum"}
 LIBRARIES |= {"statsmodels", "polars-ols", "pyfixest", "celer", "skglm", "torch"}
 
 
+def processor():
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return found[1] if found else platform.processor() or platform.machine()
+
+
 def machine(size):
     device = jax.devices()[0]
-    cpu = f"{os.cpu_count()} {platform.machine()} CPU cores"
+    cpu = f"{os.cpu_count()} cores of {processor()}"
     installed = {package.name: package.version for package in metadata.distributions()}
     return {
         "platform": device.platform,

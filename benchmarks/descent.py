@@ -104,5 +104,5 @@ ROWS = [
     Row("descent-full", "10,000 full-batch steps, 270×6", 50, full_batch),
     Row("descent-1", "An epoch at batch 1, 1M×32", 2, partial(epoch, 1)),
     Row("descent-32", "An epoch at batch 32, 1M×32", 4, partial(epoch, 32)),
-    Row("descent-seeds", "256 seeds of the mini-batch recipe", 100, seeds),
+    Row("descent-seeds", "256 seeds of the mini-batch recipe", 250, seeds),
 ]

@@ -5,7 +5,7 @@ from functools import partial
 
 import jaxreg
 
-from . import descent, least_squares, models
+from . import descent, least_squares, modelling, models
 from .trials import Row, Trial, regression, rows_at
 from .trials import least_squares as solved
 
@@ -25,12 +25,20 @@ def generated_stream(n, size):
     return Trial(ours, {}, solved(X, y), bytes_read=n * size * 17 * 8)
 
 
-_GROWN = ("ols-2Mx32", "ols-frame", "descent-32", "lasso-cv", "logistic")
+_GROWN = (
+    "ols-2Mx32",
+    "ols-frame",
+    "descent-32",
+    "lasso-cv",
+    "logistic",
+    "absorb-random",
+    "absorb-few",
+)
 
 ROWS = [
     *(
         tenfold(row)
-        for row in least_squares.ROWS + descent.ROWS + models.ROWS
+        for row in least_squares.ROWS + descent.ROWS + models.ROWS + modelling.ROWS
         if row.name in _GROWN
     ),
     Row("stream-10M", "Generated stream, 10M×16", 0, partial(generated_stream, 10_000_000)),

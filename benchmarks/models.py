@@ -147,10 +147,10 @@ def probe(size):
 
 
 ROWS = [
-    Row("lasso-cv", "Lasso, 100 α, 10 folds, 200k×100", 20, lasso_cv),
-    Row("lasso-wide", "Lasso, 500×20,000", 1, wide_lasso),
-    Row("logistic", "Logistic, 500k×50", 2.5, partial(glm, "binomial")),
-    Row("poisson", "Poisson, 500k×50", 3, partial(glm, "poisson")),
+    Row("lasso-cv", "Lasso, 100 α, 10 folds, 200k×100", 40, lasso_cv),
+    Row("lasso-wide", "Lasso, 500×20,000", 2, wide_lasso),
+    Row("logistic", "Logistic, 500k×50", 5, partial(glm, "binomial")),
+    Row("poisson", "Poisson, 500k×50", 5, partial(glm, "poisson")),
     Row("huber", "Huber, 500k×50", 5, huber),
     Row("median", "Median regression, 50k×20", 3, median),
     Row("probe", "100 classes, 50k×512, float32", 1, probe),
