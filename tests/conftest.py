@@ -5,10 +5,13 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jaxreg._runtime import store
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 # The suite's programs are kept apart from the user's own, and may be used again by its next run.
 os.environ.setdefault("JAXREG_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "programs"))
+store.MOST_BYTES = 1 << 30
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

@@ -158,6 +158,14 @@ def test_features_that_the_effects_determine_are_named():
     )
 
 
+def test_effects_alone():
+    frame = generated(workers=10)
+    summary = summarize(model := fit(frame, "y ~ 1 | worker"), frame)
+    assert_allclose(predict(model, frame), frame.groupby("worker").y.transform("mean"))
+    assert_allclose(summary.r2, sm.OLS.from_formula("y ~ C(worker)", frame).fit().rsquared)
+    assert "worker (10 levels)" in str(summary)
+
+
 def test_large_means_keep_their_digits():
     frame = generated().round({"x": 0, "y": 0})
     far = frame.assign(x=frame.x + 1e12 + 1e9 * frame.worker, y=frame.y + 1e13 - 1e8 * frame.year)

@@ -243,8 +243,6 @@ def test_f_needs_more_clusters_than_slopes():
         ({"penalty": jaxreg.Lasso(0.1)}, r"penalty Lasso\(alpha=0.1\)"),
         ({"penalty": jaxreg.Ridge(0.1)}, "biases"),
         ({"penalty": jaxreg.Ridge(0.0, lower=0.0)}, "biases"),
-        ({"loss": jaxreg.Huber(1.0)}, "Huber.*Bootstrap"),
-        ({"loss": jaxreg.Quantile(0.5)}, "Quantile"),
     ],
 )
 @pytest.mark.parametrize("function", [summarize, influence, jaxreg.predict_interval])
@@ -252,6 +250,14 @@ def test_models_without_these_errors_are_refused(change, message, function):
     X, y, *_ = generated()
     with pytest.raises(ValueError, match=message):
         function(dataclasses.replace(fit(X, y), **change), X)
+
+
+def test_intervals_and_influence_need_a_likelihood():
+    X, y, *_ = generated()
+    model = dataclasses.replace(fit(X, y), loss=jaxreg.Huber(1.0))
+    for call in lambda: influence(model, X, y), lambda: jaxreg.predict_interval(model, X):
+        with pytest.raises(ValueError, match="Huber"):
+            call()
 
 
 def test_coefficients_far_from_the_optimum_are_refused():

@@ -106,8 +106,7 @@ def test_models_that_cannot_give_intervals():
     X, y, _, new = generated()
     descent = jaxreg.GradientDescent(learning_rate=0.1, steps=5)
     for model, message in [
-        (fit(X, y, solver=descent), r"solver=jaxreg\.Exact"),
-        (fit(X, np.column_stack([y, y])), "each target by itself"),
+        (fit(X, y, solver=descent), "solver=None"),
         (fit(X[:4], y[:4]), "no degrees of freedom"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -53,7 +53,7 @@ def test_shares_and_rates_have_the_likelihood_of_their_counts():
     ):
         summary = summarize(model, x, k / n, weights=n, weights_are=weights_are)
         assert_allclose(summary.log_likelihood, expected.sum())
-    with pytest.raises(ValueError, match="trials as weights"):
+    with pytest.raises(ValueError, match="need their trials"):
         fit(x, np.c_[k, n - k], loss=Logistic())
 
 
@@ -120,14 +120,14 @@ def test_the_size_of_the_weights_does_not_matter_in_float32(size):
 
 
 def test_nothing_is_kept_for_each_pair_of_targets():
-    targets = np.random.default_rng(0).normal(size=(200, 2000))
+    targets = np.random.default_rng(0).normal(size=(200, 4000))
     moments = jaxreg.moments(X, targets)
-    assert max(np.size(part) for part in jax.tree.leaves(moments.moments)) < 4 * 2003
+    assert max(np.size(part) for part in jax.tree.leaves(moments.moments)) < 4 * 4003
     model = fit(moments)
     assert_allclose(model.coef, least_squares(X, targets)[0], atol=1e-12)
     tracemalloc.start()
     summarize(model, X, targets, cov="HC1")
-    assert tracemalloc.get_traced_memory()[1] < 2000**2 * 8
+    assert tracemalloc.get_traced_memory()[1] < 4000**2 * 8
     tracemalloc.stop()
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -127,3 +128,8 @@ def test_a_folder_that_is_off_or_shared_is_not_used(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="Others can write"):
         anew()
     assert not list(tmp_path.glob("*/*"))
+
+
+def test_a_loaded_program_gives_arrays_of_the_usual_type(tmp_path):
+    store.save(tmp_path / "entry", jax.jit(jax.numpy.sin).lower(x := np.ones(3, "f4")).compile())
+    assert jax.typeof(store.load(tmp_path / "entry")[0](x)) == jax.typeof(x)

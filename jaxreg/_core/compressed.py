@@ -20,6 +20,9 @@ from .._runtime.pytrees import pytree, static
 WIDTH = 8
 """The most values in a chunk. The arrays have this many more, so that none reads past the end."""
 
+_SPELLED_OUT = 2**20
+"""From this many values on, each term of a chunk has its own code, which compiles slowly."""
+
 Term = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 """Of values, their places within their lines, and those lines."""
 
@@ -62,15 +65,18 @@ class Stored(NamedTuple):
     ) -> jax.Array:
         """`start` with the sum of each line's terms, or the greatest."""
 
+        absent, join = (-np.inf, jnp.maximum) if greatest else (0, jnp.add)
+
         def add(total: jax.Array, own: Chunks) -> jax.Array:
-            terms = (self._terms(term, own, i, -np.inf if greatest else 0)[0] for i in range(WIDTH))
-            each, how = (
-                total.at[own.lines],
-                {"mode": "promise_in_bounds", "indices_are_sorted": True},
+            if len(self.values) < _SPELLED_OUT or self.chunks is None:
+                terms = self._all_terms(term, own, absent)[0]
+                joined = terms.max(axis=1) if greatest else terms.sum(axis=1)
+            else:
+                joined = reduce(join, (self._terms(term, own, i, absent)[0] for i in range(WIDTH)))
+            each = total.at[own.lines]
+            return (each.max if greatest else each.add)(
+                joined, mode="promise_in_bounds", indices_are_sorted=True
             )
-            if greatest:
-                return each.max(reduce(jnp.maximum, terms), **how)  # type: ignore[arg-type]
-            return each.add(reduce(jnp.add, terms), **how)  # type: ignore[arg-type]
 
         return self._over_chunks(add, start, lines)
 
@@ -78,11 +84,14 @@ class Stored(NamedTuple):
         """`start` with each term added at its place."""
 
         def add(total: jax.Array, own: Chunks) -> jax.Array:
-            column = jax.tree.map(lambda part: part[:, None], own)
-            terms, places = self._terms(term, column, jnp.arange(WIDTH, dtype=jnp.uint32), 0)
+            terms, places = self._all_terms(term, own, 0)
             return total.at[places].add(terms, mode="promise_in_bounds")
 
         return self._over_chunks(add, start, lines)
+
+    def _all_terms(self, term: Term, own: Chunks, absent: float) -> tuple[jax.Array, jax.Array]:
+        column = jax.tree.map(lambda part: part[:, None], own)
+        return self._terms(term, column, jnp.arange(WIDTH, dtype=jnp.uint32), absent)
 
     def _terms(self, term: Term, own: Chunks, i: Any, absent: float) -> tuple[jax.Array, jax.Array]:
         is_real, places = i < own.lengths, at(self.places, own.starts + i)

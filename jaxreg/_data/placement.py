@@ -47,6 +47,8 @@ class Placement:
     origin: Origin = Origin()  # noqa: RUF009 (It is immutable.)
     expand: Callable[[Table], Table] | None = None
     """Makes the terms of a formula."""
+    is_slight: bool = False
+    """Whether a sparse X has so few values that compiling well would cost more than it saves."""
 
     @property
     def on_host(self) -> bool:
@@ -62,7 +64,7 @@ class Placement:
     def scope(self) -> ExitStack:
         """The context to compute in. Concrete data is computed now, even inside a user's jit."""
         stack = ExitStack() if self.kind == "traced" else eagerly(self.dtype)
-        if self.columns.is_coarse:
+        if self.columns.is_coarse or self.is_slight:
             stack.enter_context(compiling_in_haste())
         if self.mesh is not None and self.kind == "traced":
             stack.enter_context(jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh))
@@ -176,6 +178,7 @@ def place(
             float_type(*dtypes, wide=has_float64() or table.start is not None),
             columns(padding),
             expand=expand,
+            is_slight=columns(padding).is_sparse and 0 < X.nnz < 2**17,  # type: ignore[union-attr]
         )
     (device, *more), dtype = (
         X.devices(),

@@ -135,7 +135,8 @@ def _where(leaf: Any) -> str:
 @functools.cache
 def _home() -> jax.sharding.Sharding:
     note_start()
-    return jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    with jax.core.eval_context():
+        return jax.device_put(np.int32(0), jax.local_devices()[0]).sharding
 
 
 def _modes() -> tuple:

@@ -4,6 +4,7 @@ An entry's name is a hash of all that its code depends on. Loading one runs it, 
 be the user's own. A program holds shapes and no data; one with the user's code in it is not kept.
 """
 
+import copyreg
 import hashlib
 import io
 import itertools
@@ -31,6 +32,16 @@ MOST_BYTES = 64 << 20
 _USUAL_BYTES = 256 << 10
 _TRUSTED = {"builtins", "jax", "jaxlib", "jaxreg", "ml_dtypes", "numpy", "optax"}
 """Packages whose code is the same wherever their version is."""
+
+
+def _usual_layout() -> Any:
+    return getattr(jax.core.ShapedArray((), np.float32), "layout", None)
+
+
+# From jax 0.12 an array's type names its layout, by an object that is equal only to itself. With a
+# copy of that, the results of a loaded program could never again enter a loop.
+if (_layout := _usual_layout()) is not None and pickle.loads(pickle.dumps(_layout)) != _layout:
+    copyreg.pickle(type(_layout), lambda _: (_usual_layout, ()))
 
 
 def name_of(signature: Any) -> Path | None:

@@ -15,8 +15,7 @@ from .._model.new_rows import data_for
 from .._model.task import Request, Task
 from .._runtime.messages import InputError
 from .._runtime.modes import eagerly
-from .._runtime.programs import compiled
-from .._solvers.problem import Coefficients, Problem
+from .._solvers.problem import Coefficients, center_of
 from .._solvers.solver import Run
 
 _AT_ONCE = 128
@@ -78,7 +77,7 @@ class Surface:
         intercept = intercept.reshape(len(coef), -1)
         parts = []
         with placement.scope(), np.errstate(all="ignore"):
-            at_center = intercept + np.asarray(_center(self.problem), float) @ coef
+            at_center = intercept + np.asarray(center_of(self.problem), float) @ coef
             for start in range(0, len(coef), _AT_ONCE):
                 own: Any = (
                     padded(part[start : start + _AT_ONCE]).astype(placement.dtype)
@@ -101,8 +100,3 @@ class Surface:
     def _as_recorded(self, losses: np.ndarray) -> np.ndarray:
         loss, scale = self.model.loss, np.ravel(np.asarray(self.model.y_scaler.scale, float))
         return (1 + loss.quadratic) * (losses / scale ** (loss.homogeneity or 0)).mean(axis=-1)
-
-
-@compiled
-def _center(problem: Problem) -> Any:
-    return problem.center

@@ -91,7 +91,8 @@ def can_draw_path(model: Model) -> bool:
 
 
 def _center(model: Model) -> np.ndarray:
-    return np.asarray(model.center, float) * model.provenance.intercept
+    drift = 0 if model.covariance is None else np.asarray(model.covariance.drift)
+    return (np.asarray(model.center, float) + drift) * model.provenance.intercept
 
 
 def _trails(model: Model, first: Model) -> list[np.ndarray]:

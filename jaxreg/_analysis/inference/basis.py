@@ -87,4 +87,4 @@ class Directions:
         if self.aliased.any():
             return np.inf
         terms = (self.in_terms * self.units[:, None])[1 - self.intercept :]
-        return float(np.linalg.cond(terms))
+        return float(np.linalg.cond(terms)) if terms.size else 1.0

@@ -226,7 +226,9 @@ class Summary:
         if self.baseline is not None:
             notes.append(f"The odds are against the class {self.baseline!r}.")
         if self.cov == "classical" and self._is_overdispersed:
-            other = ", or fit NegativeBinomial()" * self.loss.startswith("Poisson")
+            other = ", or fit NegativeBinomial()" * (
+                self.loss.startswith("Poisson") and not self.n_levels
+            )
             notes.append(
                 "The counts vary far more than the model assumes, so these errors are too small. "
                 f"Use cov='HC1'{other}."

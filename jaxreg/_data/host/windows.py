@@ -54,7 +54,11 @@ class Shape(NamedTuple):
         while tile > max(most, 2048):  # Only an accelerator's tiles, and those for many levels.
             tile //= 4
         if columns.is_small and n_rows * X.width <= SMALL_CELLS:
-            room = SMALL_CELLS // max(64, *(f.width for f in fields)) if on_cpu() else n_rows
+            room = (
+                SMALL_CELLS // max(X.width, 64, *(8 * f.width for f in fields[1:]))
+                if on_cpu()
+                else n_rows
+            )
             return cls(max(-(-room // tile), 1) * tile, tile, described)
         return cls(max(1, WINDOW_BYTES // (tile * row_bytes)) * tile, tile, described)
 

@@ -76,7 +76,8 @@ def run_lazily(
     zeros = jnp.zeros_like(theta[-1])
     start = _Lazy(height[:, None] * coef, dot(floor, coef), zeros + 1, zeros, theta[-1])
     end, notes = run_steps(step, start, (source.items, tilts), group)
-    coef = end.shrink * ratio(end.stretched, height[:, None]) + jnp.outer(floor, end.along)
+    coef = jnp.where(height[:, None] == 0, coef, ratio(end.stretched, height[:, None]))
+    coef = end.shrink * coef + jnp.outer(floor, end.along)
     return jnp.vstack([coef, end.intercept]), notes
 
 
