@@ -44,7 +44,7 @@ TARGETS = {
 def large(monkeypatch):
     """Treats small matrices as it does large ones: by products alone, in a share for each core."""
     monkeypatch.setattr(matrices, "SMALL_CELLS", 0)
-    monkeypatch.setattr(rows, "_SHARE_VALUES", 500)
+    monkeypatch.setattr(rows, "_SHARE_VALUES", 300)
 
 
 def assert_same_fit(X, y, atol=2e-7, dense_solver=None, **options):

@@ -26,7 +26,7 @@ def submit(work: Callable[..., T], *args: Any) -> Future[T]:
 
 def in_shares(work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[T]:
     """`work` on each core's share of the items. The shares are fixed, so sums repeat exactly."""
-    count, stop = min(n_cores(), len(items)), threading.Event()
+    count, stop = min(n_cores(), len(items)) or 1, threading.Event()
 
     def run(worker: int) -> T:
         return work(item for item in items[worker::count] if not stop.is_set())

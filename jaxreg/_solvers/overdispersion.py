@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from .._core.block import Block
@@ -34,7 +35,7 @@ class _Round(NamedTuple):
     """One for each target."""
     coefs: Any
     turns: jax.Array
-    go_on: jax.Array
+    go_on: Any
 
 
 def solve_with_theta(
@@ -49,13 +50,15 @@ def solve_with_theta(
     if solver.stepwise:  # It then takes its own steps from its own start, with θ known.
         pilot = Newton() if problem.has_gram and problem.n_features <= 1024 else NewtonCG()
 
-    def turn(state: _Round) -> _Round:
+    def turn(state: _Round, pilot: Any = pilot) -> _Round:
         found = pilot.solve(with_theta(fixed, state.theta), data, Run(start=state.coefs), None)
         theta = _best_theta(data, fixed, found.coefs, state.theta)
         return _next_round(fixed, state, theta, found.coefs, found.status)
 
     state = _first_round(fixed)._replace(coefs=start)
-    state = turn(state) if start is None else state
+    if start is None:  # The first θ is only a guess, which a rough fit will do for.
+        rough: Any = pilot
+        state = turn(state, replace(rough, tol=1e-3))._replace(go_on=np.True_)
     state = repeat(data, lambda state: state.go_on, turn, state)
     theta = _differentiable(state.theta, state.coefs, problem, rows) if rows.traced else state.theta
     problem = with_theta(problem, theta)

@@ -123,7 +123,8 @@ def _on_host(X: Any, roles: Block, dtype: np.dtype) -> SparseRows:
     from scipy import sparse
 
     X = X if sparse.issparse(X) else sparse.csr_array(X)
-    (n, p), count = X.shape, max(min(n_cores() * on_cpu(), X.nnz // _SHARE_VALUES, X.shape[0]), 1)
+    n, p = X.shape
+    count = max(min(n_cores() * on_cpu(), X.nnz // max(_SHARE_VALUES, 8 * p), n), 1)
     origin, room = _origin(X), _room(X.nnz + WIDTH)
     values = X.data - origin[X.indices] if origin.any() else X.data
     flat = _filled(values, room, dtype), _filled(X.indices, room, np.uint32)
@@ -146,13 +147,13 @@ def _on_host(X: Any, roles: Block, dtype: np.dtype) -> SparseRows:
             _filled(turned.indices, room, np.uint32),
             _chunks(turned.indptr[:-1], np.diff(turned.indptr), room, p),
         )
-        starts, lengths = (_filled(a[own], size, np.uint32) for a in (lines.starts, lines.lengths))
+        starts, lengths = (_padded(a[own], size) for a in (lines.starts, lines.lengths))
         by_row = Stored(*flat, _chunks(lines.starts[own], lines.lengths[own], room, size))
         design = Sparse(by_row, by_column, Lines(starts, lengths, 1), *units)
         y, offset = jax.tree.map(
             lambda a: np.resize(a[own], (size, a.shape[1])), (roles.y, roles.offset)
         )
-        return Block(design, *jax.device_put((y, _filled(roles.weights[own], size, dtype), offset)))
+        return Block(design, *jax.device_put((y, _padded(roles.weights[own], size), offset)))
 
     every = replace(roles, X=Sparse(Stored(*flat, None), None, lines, *units))
     return SparseRows(every, tuple(in_parallel(share, range(count))), tuple(np.diff(ends).tolist()))
@@ -186,8 +187,12 @@ def _chunks(starts: Any, lengths: Any, room: int, n_lines: int) -> Chunks:
 def _filled(values: Any, size: int, dtype: Any, fill: int = 0) -> jax.Array:
     """Memory beyond what a last tile reads is not touched, and so on a CPU costs nothing."""
     array = aligned_empty(size, dtype)
-    array[: len(values)], array[len(values) :][: None if size < 2**21 else 2**20] = values, fill
+    array[: len(values)], array[len(values) :][: tile_chunks() * WIDTH] = values, fill
     return jax.device_put(array)
+
+
+def _padded(values: np.ndarray, size: int) -> jax.Array:
+    return jax.device_put(np.pad(values, (0, size - len(values))))
 
 
 def _room(count: int) -> int:

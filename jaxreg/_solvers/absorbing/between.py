@@ -39,7 +39,7 @@ class Between:
             return (i, j), _table(weights, places, (sizes[i], sizes[j]))
 
         crossings = list(combinations(range(len(codes)), 2))
-        self.pairs = dict(in_parallel(pairs, crossings) if crossings else ())
+        self.pairs = dict(in_parallel(pairs, crossings))
         self.totals: Any = sum(np.bincount(own, weights, ends[-1]) for own in codes)
         self.inverse = _reciprocal(np.asarray(self.totals)[self.own])[:, None]
         if others := [i for i in range(len(codes)) if i != largest]:
@@ -70,8 +70,9 @@ class Between:
         """Those that predict the same with a constant. The first factor's have mean 0, and each
         other's too, within each set of levels that rows connect with the first's."""
         effects, first = effects.copy(), slice(self.ends[1])
-        for j in range(1, len(self.ends) - 1):
-            own, (of_first, of_own) = slice(*self.ends[j : j + 2]), self._sets(j)
+        later = range(1, len(self.ends) - 1)
+        for j, (of_first, of_own) in zip(later, in_parallel(self._sets, later), strict=True):
+            own = slice(*self.ends[j : j + 2])
             count, weights = max(of_first.max(), of_own.max()) + 1, self.totals[own]
             means = np.bincount(of_own, weights * effects[own], count) * _reciprocal(
                 np.bincount(of_own, weights, count)

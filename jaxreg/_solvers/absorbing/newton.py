@@ -105,7 +105,9 @@ def absorb(panel: Panel, within: Within) -> Absorption:
         if is_kept is None:
             is_kept, units = _independent(gram[:p, :p], noise[:p]), spread[:p]
         move, condition = _solution(gram, is_kept)
-        before, (within, loss, length) = loss, _stepped(panel, within, move, loss)
+        left = (gram[p, p] - move @ gram[:p, p]) / 2
+        known = left if is_squared and left > 1e-4 * gram[p, p] else None  # Else it has cancelled.
+        before, (within, loss, length) = loss, _stepped(panel, within, move, loss, known)
         change = float(np.abs(move * units).max(initial=0))
         size = np.abs(np.asarray(within.coef)[:p, 0] * units).max(initial=0) + (
             spread[p] if is_squared else 1
@@ -155,7 +157,7 @@ def _solution(gram: np.ndarray, is_kept: np.ndarray) -> tuple[np.ndarray, float]
 
 
 def _stepped(
-    panel: Panel, within: Within, move: np.ndarray, loss: float
+    panel: Panel, within: Within, move: np.ndarray, loss: float, known: float | None
 ) -> tuple[Within, float, float]:
     """After the step, which is halved until the loss does not rise; that loss; and its length."""
     of_columns, coef = np.array(within.of_columns), np.zeros(np.shape(within.coef))
@@ -168,7 +170,7 @@ def _stepped(
             "effects": np.add(within.effects, length * effects),
         }
         trial = replace(within, **parts, of_columns=of_columns, lift=np.float64(0))  # type: ignore[arg-type]
-        found = float(np.asarray(panel.rows.fold(total_loss, trial))[0])
+        found = known or float(np.asarray(panel.rows.fold(total_loss, trial))[0])
         if found <= loss + 1e-9 * (loss + panel.weights.sum()) or within.loss.quadratic:
             return trial, found, length
     return within, loss, 0.0

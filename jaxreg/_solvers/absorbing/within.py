@@ -3,6 +3,7 @@
 A block's `sides` hold each row's level of each factor.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from ..._core.block import Block
 from ..._core.compressed import at
@@ -18,6 +20,7 @@ from ..._core.linalg import dot
 from ..._core.loss import Loss
 from ..._core.rows import SUM, Reduction, Rows
 from ..._core.tiles import fold_dense
+from ..._runtime.modes import on_cpu
 from ..._runtime.programs import compiled
 from ..._runtime.pytrees import pytree, static
 
@@ -70,15 +73,19 @@ class Within:
 
 def level_sums(block: Block[Design], within: Within) -> tuple[jax.Array, jax.Array]:
     """A kernel: the weighted sums of the columns by level, and of their squares."""
-    own, zeros = within(block), jnp.zeros_like(within.of_columns)
-    columns = jnp.hstack([own.X.numbers, own.y])
-    weighted = own.weigh(columns, may_overflow=False)
-    sums = reduce(
-        lambda sums, codes: sums.at[codes].add(weighted, mode="promise_in_bounds"),
-        block.sides.values(),
-        zeros,
-    )
-    return sums, dot(own.weights, columns**2)
+    size = math.gcd(len(block.y), 2048 if on_cpu() else 0)
+
+    def add(i: jax.Array, totals: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        tile = block.rows(lambda values: lax.dynamic_slice_in_dim(values, i * size, size))
+        own, (sums, squares) = within(tile), totals
+        columns = jnp.hstack([own.X.numbers, own.y])
+        weighted = own.weigh(columns, may_overflow=False)
+        for codes in tile.sides.values():
+            sums = sums.at[codes].add(weighted, mode="promise_in_bounds")
+        return sums, squares + dot(own.weights, columns**2)
+
+    zeros = jnp.zeros_like(within.of_columns)
+    return lax.fori_loop(0, len(block.y) // size, add, (zeros, zeros[0]))
 
 
 def working_weights(block: Block[Design], within: Within) -> jax.Array:

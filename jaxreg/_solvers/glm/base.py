@@ -61,14 +61,16 @@ def _set_out(
     problem: Problem,
     gram: GramFactor | None,
     start: Coefficients | None,
-) -> tuple[Objective, jax.Array, Direction, Limits, Search]:
+) -> tuple[Objective, jax.Array | None, Direction, Limits, Search]:
     """The objective, the null model's loss, and all that the search starts from."""
     objective = objective_of(problem)
     problem, loss = objective.problem, problem.spec.loss
+    if start is not None:  # Two passes are saved, and the gap is measured against the loss itself.
+        return objective, None, *_begin(solver, objective, gram, _earlier(objective, start), None)
     null = null_theta(rows, problem)
-    starts = _starts(objective, gram, null, start)
+    starts = _starts(objective, gram, null)
     # A loss of the user's may have any link, so only its values can tell which start is best.
-    losses = rows.fold(loss_shares, problem, starts) if loss.is_opaque and start is None else None
+    losses = rows.fold(loss_shares, problem, starts) if loss.is_opaque else None
     return (
         objective,
         rows.fold(null_loss, problem, null),
@@ -77,13 +79,14 @@ def _set_out(
 
 
 @compiled
-def _starts(
-    objective: Objective, gram: GramFactor | None, null: jax.Array, earlier: Coefficients | None
-) -> jax.Array:
+def _earlier(objective: Objective, coefs: Coefficients) -> jax.Array:
+    return jnp.nan_to_num(objective.problem.theta(coefs), posinf=0, neginf=0)[None]
+
+
+@compiled
+def _starts(objective: Objective, gram: GramFactor | None, null: jax.Array) -> jax.Array:
     """Places to start from, with the likeliest first."""
     problem = objective.problem
-    if earlier is not None:
-        return jnp.nan_to_num(problem.theta(earlier), posinf=0, neginf=0)[None]
     is_link = problem.spec.loss.is_likelihood and problem.spec.loss.homogeneity is None
     if gram is None or is_link or objective.coupled or not objective.smooth:
         return null[None]
@@ -122,7 +125,7 @@ def _conclude(
     gram: GramFactor | None,
     limits: Limits,
     state: Search,
-    null: jax.Array,
+    null: jax.Array | None,
 ) -> Solution:
     loss = objective.problem.spec.loss
     state = doubt_corners(objective, limits, state) if loss.is_opaque else state
@@ -151,7 +154,7 @@ def _solution(
     state: Search,
     thetas: jax.Array,
     losses: jax.Array,
-    null: jax.Array,
+    null: jax.Array | None,
 ) -> Solution:
     problem, coef, loss = objective.problem, thetas[0, :-1], losses[0]
     rank, aliased = (
@@ -169,7 +172,7 @@ def _solution(
         problem.reported(loss),
         jnp.where(jnp.isfinite(loss).all(), status, int(Status.DIVERGED)),
         state.steps.max(),
-        ratio(state.fall / 2, jnp.abs(null)).max(),
+        ratio(state.fall / 2, jnp.abs(loss if null is None else null)).max(),
         rank,
         jnp.where(
             separated, sizes >= 0.1 * sizes.max(initial=0), aliased
