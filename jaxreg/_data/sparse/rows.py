@@ -191,7 +191,7 @@ def _filled(values: Any, size: int, dtype: Any, fill: int = 0) -> jax.Array:
     return jax.device_put(array)
 
 
-def _padded(values: np.ndarray, size: int) -> jax.Array:
+def _padded(values: Any, size: int) -> jax.Array:
     return jax.device_put(np.pad(values, (0, size - len(values))))
 
 
