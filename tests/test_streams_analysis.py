@@ -44,6 +44,16 @@ def test_cross_validation_takes_one_pass(missing):
     expected = cross_validate(frame, "y", **options)
     np.testing.assert_allclose(found.fold_loss, expected.fold_loss, rtol=1e-10)
     assert_same_model(found.model, expected.model)
+    for name in "rmse", "r2", "r2_uncentered", "deviance":
+        np.testing.assert_allclose(*(getattr(cv.score, name) for cv in (found, expected)), 1e-9)
+    assert np.isnan(found.score.mae)
+
+
+def test_the_score_of_a_stream_with_an_offset_leaves_out_what_it_cannot_know():
+    frame, options = FRAME.assign(base=FRAME.y / 2), {"alphas": 3, "folds": FOLDS, "offset": "base"}
+    found = cross_validate(stream(iter(pieces(frame))), "y", **options).score
+    np.testing.assert_allclose(found.mse, cross_validate(frame, "y", **options).score.mse, 1e-9)
+    assert np.isnan(found.r2)
 
 
 def test_drawn_folds_depend_on_the_key_and_not_on_the_chunks():

@@ -111,6 +111,19 @@ class Misses(NamedTuple):
         ranked = rows.map(ranks, predictor) if predictor.loss.classifies else None
         return cls(moments_of(rows, Errors(predictor), full_gram=False), ranked)
 
+    @classmethod
+    def of_squares(cls, moments: Moments, squares: np.ndarray) -> "Misses":
+        """From the moments of [X, y] and each target's mean squared error. The MAE is NaN."""
+        k, zeros = len(squares), np.zeros(len(squares) + 2)
+
+        def beside_y(part: Any, rest: Any) -> Any:
+            return np.concatenate([np.asarray(part)[-k:], rest], dtype=part.dtype)
+
+        shift = beside_y(moments.shift, [*zeros[:k], np.nan, squares.mean() / 2])
+        spread = beside_y(moments.spread, [*np.sqrt(squares), 0, 0])
+        remainder = beside_y(moments.remainder, zeros)
+        return cls(Moments(moments.weight, moments.count, shift, remainder, spread, None), None)
+
     def merged(self, other: "Misses") -> "Misses":
         ranked = None if self.ranked is None else merged_ranks(self.ranked, other.ranked)
         return Misses(merge_moments(self.errors, other.errors), ranked)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -99,6 +99,15 @@ class CrossValidation:
         return Page(title, [Grid(rows), held_out], formula=self.model.formula)
 
 
+class _Fits(NamedTuple):
+    """Those of one split, at every alpha."""
+
+    center: jax.Array
+    coefs: Coefficients
+    losses: np.ndarray
+    """`(alphas, targets)`, on the held-out rows."""
+
+
 @in_usual_modes
 def cross_validate(
     X: Any,
@@ -181,29 +190,34 @@ def _validate_widely(task: Task, splits: Splits, alphas: Any) -> CrossValidation
     else:
         report_path(result.path, np.bitwise_or.reduce(statuses), task.data)
         model = result.model
-    return replace(result, model=model, score=_pooled_score(task, model, splits.each, fits, result))
+    best = result.alphas.tolist().index(result.best_alpha)
+    return replace(result, model=model, score=_pooled_score(task, model, splits, fits, best))
 
 
 def _pooled_score(
-    task: Task,
-    model: Model,
-    splits: Sequence[Split],
-    fits: Sequence[tuple],
-    result: CrossValidation,
+    task: Task, model: Model, splits: Splits, fits: Sequence[_Fits], at: int
 ) -> Score:
-    best, origin = result.alphas.tolist().index(result.best_alpha), task.placement.origin.y
-
     def misses(number: int) -> Misses:
-        center, coefs = jax.device_get(fits[number])
-        theta: Any = np.vstack([coefs.coef[best], coefs.at_center[best]])
+        center, coefs, _ = jax.device_get(fits[number])
+        theta: Any = np.vstack([coefs.coef[at], coefs.at_center[at]])
         work = partial(Misses.of, predictor=Predictor(center, theta, model.loss, model.transform))
-        return splits[number].held_out_rows().total(work, Misses.merged)
+        return splits.each[number].held_out_rows().total(work, Misses.merged)
 
-    total = reduce(Misses.merged, _each_split(task, misses, len(splits), task.data.is_whole))
-    if origin is not None:  # The rows have y less that.
-        shift = total.errors.shift.at[: origin.size].add(origin)
+    # A stream would be read again for each fold, where its least squares take one pass in all.
+    is_known = model.loss.quadratic and model.transform is None and not task.data.is_whole
+    if is_known:
+        weights = [split.held_out.moments.weight for split in splits.each]
+        squares = 2 * np.average([own.losses[at] for own in fits], axis=0, weights=weights)
+        total = Misses.of_squares(splits.total.moments, squares)
+    else:
+        total = reduce(Misses.merged, _each_split(task, misses, len(fits), task.data.is_whole))
+    if (origin := task.placement.origin.y) is not None:  # The rows have y less that.
+        shift = jnp.asarray(total.errors.shift).at[: origin.size].add(origin)
         total = total._replace(errors=replace(total.errors, shift=shift))
-    return task.placement.results(total.score(model.loss, model.at_center.size))
+    score = total.score(model.loss, model.at_center.size)
+    if is_known and task.data.outline.offset is not None:  # Only y less the offset was tallied.
+        score = score._replace(r2=score.mae, r2_uncentered=score.mae)
+    return task.placement.results(score)
 
 
 def _each_split(task: Task, work: Callable[[int], T], count: int, side_by_side: bool) -> list[T]:
@@ -237,7 +251,7 @@ def _check_outcomes(task: Task, splits: Sequence[Split]) -> None:
 
 def _validate(
     task: Task, whole: Problem, rows: Rows, splits: Splits, alphas: Any
-) -> tuple[CrossValidation, np.ndarray, Sequence[tuple]]:
+) -> tuple[CrossValidation, np.ndarray, Sequence[_Fits]]:
     """The result at these alphas but for its score, and each split's flags and fits."""
     job, layout, path = task.job, task.placement.columns.layout, path_of(task, whole, rows, alphas)
     alphas, averaged = path.alphas, np.zeros(rows.n_features, bool)
@@ -248,7 +262,7 @@ def _validate(
 
     theta = path[int(alphas.argmin())].estimate  # Deviances can be compared only at one θ.
 
-    def held_out_loss(number: int) -> tuple[np.ndarray, Any, tuple]:
+    def held_out_loss(number: int) -> tuple[np.ndarray, Any, _Fits]:
         split = splits.each[number]
         problem = problem_of(job.spec, *split.training)
         found = sweep(problem, split.training_rows, job.solver, alphas)
@@ -258,12 +272,10 @@ def _validate(
             else _averaging_unseen(problem, found.coefs, layout.owners, averaged)
         )
         problem = with_theta(problem, theta)
-        losses = losses_on(split.held_out_rows(), split.held_out.moments, problem, coefs).mean(
-            axis=1
-        )
+        each = losses_on(split.held_out_rows(), split.held_out.moments, problem, coefs)
         status = np.asarray(found.status)
-        losses = np.where(status & FAILED, np.nan, losses)
-        return losses[: len(alphas)], status[: len(alphas)], (center_of(problem), coefs)
+        losses = np.where(status & FAILED, np.nan, each.mean(axis=1))
+        return losses[: len(alphas)], status[: len(alphas)], _Fits(center_of(problem), coefs, each)
 
     # A pass over many rows uses every core, as does a large factorisation. The passes over a
     # stream must come in one order.
