@@ -173,17 +173,19 @@ class Between:
                 np.arange(len(is_free)),
                 "COLAMD",
             )
-        raised = sparse.diags_array(
-            np.where(
-                is_free[:, 0],
-                _RAISE * self._diagonal + 1e-14 * self.totals[self.rest],
-                1 + self.totals[self.rest],
-            )
-        )
-        matrix = sparse.csr_array(matrix + raised)[order][:, order].tocsc()
+        totals = self.totals[self.rest]
+        raised = np.where(is_free[:, 0], _RAISE * self._diagonal + 1e-14 * totals, 1 + totals)
+        matrix = sparse.csr_array(matrix + sparse.diags_array(raised))[order][:, order].tocsc()
         factors = linalg.splu(matrix, how, 0.0, options={"SymmetricMode": True})
         back = np.argsort(order)
-        return lambda residual: is_free * factors.solve((is_free * residual)[order])[back]
+
+        def inverse(residual: np.ndarray) -> np.ndarray:
+            # Where only the raise holds the effects, it magnifies the residual's rounding error,
+            # which no step can remove. The second solve takes that part out again.
+            effects = factors.solve((is_free * residual)[order])
+            return is_free * (effects - factors.solve(raised[order, None] * effects))[back]
+
+        return inverse
 
 
 def _table(
