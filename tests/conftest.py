@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import jax
@@ -25,6 +26,21 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that compile the most")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Without --slow, a test marked `slow(keep=n)` runs only its first n cases."""
+    seen, quick, slow = Counter(), [], []
+    for item in items:
+        seen[test := item.nodeid.partition("[")[0]] += 1
+        mark = None if config.getoption("slow") else item.get_closest_marker("slow")
+        (slow if mark and seen[test] > mark.kwargs.get("keep", 0) else quick).append(item)
+    config.hook.pytest_deselected(items=slow)
+    items[:] = quick
 
 
 @pytest.fixture(scope="session")

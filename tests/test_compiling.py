@@ -115,6 +115,7 @@ def n_maps():
     return Path("/proc/self/maps").read_bytes().count(b"\n")
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.skipif(sys.platform != "linux" or jax.default_backend() != "cpu", reason="counts maps")
 @pytest.mark.parametrize("transform", [lambda f: f, jax.vmap], ids=["eager", "vmap"])
 def test_old_programs_give_their_memory_maps_back_and_the_users_stay(

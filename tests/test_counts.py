@@ -69,6 +69,7 @@ def test_theta_is_that_of_the_greatest_likelihood(theta, size):
     assert_allclose(summarize(model, X, y).log_likelihood, expected, rtol=1e-8)
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_counts_that_are_not_overdispersed_get_the_poisson_fit(dtype):
     rng = np.random.default_rng(0)
@@ -83,6 +84,7 @@ def test_counts_that_are_not_overdispersed_get_the_poisson_fit(dtype):
     assert_allclose(summarize(model, X, y).log_likelihood, expected.llf, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver", [jaxreg.LBFGS(), GradientDescent(), GradientDescent(batch_size=50)]
 )
@@ -98,6 +100,7 @@ def test_every_solver_reaches_the_optimum(loss, solver):
     assert loss.classifies or np.isclose(1 / model.loss.theta, expected[3], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_theta_in_paths_groups_streams_files_and_a_resumed_descent(tmp_path):
     loss = NegativeBinomial()
     path = jaxreg.fit_path(QUINE, ABSENCE, loss=loss, alphas=4)
@@ -126,6 +129,7 @@ def test_theta_in_paths_groups_streams_files_and_a_resumed_descent(tmp_path):
     assert_allclose(resumed.loss.theta, 1.274893, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_theta_under_transforms(x64):
     X, y = counts(2, n=100)
     several = np.stack([y, counts(0.5, n=100)[1]])
@@ -145,6 +149,7 @@ def test_theta_under_transforms(x64):
     assert_gradient(figure, np.ones(100), rtol=1e-4, step=1e-3)
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize(
     "loss", [NegativeBinomial(0.7), Probit()], ids=["negative binomial", "probit"]
 )
@@ -156,6 +161,7 @@ def test_the_hand_written_gradient_is_that_of_autodiff(loss):
     assert_lowers(lambda X, y: fit(X, y, loss=loss, **roles).coef, X.astype("f4"), y.astype("f4"))
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize(("loss", "link"), [(Logistic(), "Logit"), (Probit(), "Probit")])
 def test_successes_out_of_trials(loss, link):
     family = sm.families.Binomial(getattr(sm.families.links, link)())

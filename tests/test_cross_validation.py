@@ -99,6 +99,7 @@ def test_drawn_folds_are_balanced_and_follow_the_key(count, key):
     assert (first != other).any()
 
 
+@pytest.mark.slow
 def test_rare_classes_are_spread_or_refused():
     labels, loss = np.repeat(["a", "b", "c"], [180, 18, 2]), jaxreg.Multinomial()
     folds = cross_validate(X, labels, loss=loss, alphas=[0.1], folds=3, key=0).folds

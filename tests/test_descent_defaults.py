@@ -85,6 +85,7 @@ def test_one_row_and_a_constant_target():
     assert_allclose(predict(fit(X, np.full(len(X), 0.7), solver=FULL), X), 0.7)
 
 
+@pytest.mark.slow
 def test_float32_mini_batches():
     model = fit(X.astype(np.float32), y.astype(np.float32), solver=BATCHED, key=0)
     assert model.coef.dtype == np.float32
@@ -104,6 +105,7 @@ def test_bounds_with_no_intercept():
     assert (model.coef == 0).any()
 
 
+@pytest.mark.slow
 def test_poisson_with_categories_an_offset_and_counts_of_any_size():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": X[:, 0], "group": rng.choice(list("abc"), len(X))})
@@ -118,6 +120,7 @@ def test_poisson_with_categories_an_offset_and_counts_of_any_size():
         assert_allclose([model.intercept - np.log(size), *model.coef], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_multinomial():
     labels = np.digitize(y + np.random.default_rng(1).normal(size=len(y)), [1, 3])
     model = fit(X, labels, loss=jaxreg.Multinomial(), solver=FULL)
@@ -125,6 +128,7 @@ def test_multinomial():
     assert_allclose(predict(model, X), expected, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "outliers", "uneven weights"])
 def test_a_quantile_reaches_the_linear_programs_optimum(kind):
     for seed in range(4):
@@ -144,6 +148,7 @@ def partly_separated():
     return np.c_[X[:, :2], flag], flag | (np.random.default_rng(2).random(len(X)) < 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize(
     ("features", "labels"), [(X, X[:, 0] > X[:, 0].mean()), partly_separated()]
@@ -153,6 +158,7 @@ def test_separated_classes_are_reported(features, labels, dtype):
         fit(features.astype(dtype), labels.astype(dtype), loss=jaxreg.Logistic(), solver=FULL)
 
 
+@pytest.mark.slow
 def test_only_the_separated_lane_is_flagged():
     features, labels = partly_separated()
     lanes = np.stack([labels, labels & (np.arange(len(X)) > 0)]).astype(np.float32)

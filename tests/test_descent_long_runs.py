@@ -54,6 +54,7 @@ def test_where_the_rows_are_does_not_change_the_run(solver, options, out_of_reac
     assert_allclose(far.info.validation_history, near.info.validation_history, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("batch_size", "order"), [(1, "C"), (32, "F")])
 def test_many_wide_rows_take_the_plain_steps(batch_size, order, out_of_reach):
     """Rows this wide have loops of their own, and so many are gathered through a row-major copy."""

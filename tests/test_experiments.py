@@ -53,6 +53,7 @@ def test_each_lane_is_the_single_run_and_fails_alone(x64):
         assert_allclose(info.history[lane], single.info.history, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_converging_lanes_stop_each_at_its_own_step(x64):
     weights = np.random.default_rng(0).poisson(1, (4, len(y))).astype(float)
     models = jax.vmap(lambda w: fit(X, y, weights=w, solver=GradientDescent(steps=600)))(weights)
@@ -62,6 +63,7 @@ def test_converging_lanes_stop_each_at_its_own_step(x64):
     assert len(set(models.info.steps.tolist())) > 1
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("batch_size", [None, 5])
 def test_gradients_through_the_steps_and_the_scaler(batch_size, x64):
     def outcome(X, y, weights, rate, alpha):

@@ -220,6 +220,7 @@ def test_a_penalty_keeps_every_level():
     assert_allclose(predict(other, renamed), predict(model, FRAME))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scaling", ["standard", "minmax"])
 def test_large_frames_stay_in_codes_and_agree(scaling):
     frame, formula = generated(70_000), "y ~ bs(x, df=5) * b + z * a * C(k) + log(t):b"

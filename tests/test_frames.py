@@ -149,6 +149,7 @@ def test_an_offset_column_is_remembered():
         jaxreg.predict(model, {"x": 4})
 
 
+@pytest.mark.slow
 def test_a_robust_fit_converges_with_levels_that_have_one_row(shared):
     frame = jaxreg.read_frame(shared / "data/real/AmesHousing.txt")
     with pytest.warns(jaxreg.RankWarning):

@@ -55,6 +55,7 @@ def test_matches_statsmodels(loss, family, y, solver):
     assert 0 <= model.info.gap < 1e-12
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
 @pytest.mark.parametrize(
     ("loss", "y", "solver"), [(Logistic(), LABELS, None), (Multinomial(), CLASSES, LBFGS())]
@@ -118,6 +119,7 @@ def test_coordinate_descent_hands_over_what_newton_would_refuse():
     assert not jaxreg.CoordinateDescent().full_gram(goal, 60, 3000)
 
 
+@pytest.mark.slow
 def test_several_targets_in_float32_with_no_intercept():
     Y = np.c_[COUNTS, 50 * AMOUNTS]
     model = jaxreg.fit(X.astype("f4"), Y.astype("f4"), loss=Poisson(), intercept=False)
@@ -257,6 +259,7 @@ def test_strong_but_finite_effects_are_not_separation(X, y, penalty):
     assert violation(model, X, lambda at: expit(at) - y) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "far"), [("f8", 1e12), ("f4", 1e6)])
 def test_a_far_outlier_does_not_pass_for_separation(dtype, far):
     wild = np.c_[Z[:, :3], np.r_[far, Z[1:, 3] + LABELS[1:]]].astype(dtype)

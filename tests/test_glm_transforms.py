@@ -17,6 +17,7 @@ Z, SCALE = standardized(X)
 LABELS = (rng.random(80) < expit(LINEAR)) * 1.0
 
 
+@pytest.mark.slow
 def test_each_lane_of_vmap_has_its_own_status(x64):
     lanes = np.array([LABELS, LINEAR > 0, LABELS + 1])
     models = jax.vmap(lambda y: jaxreg.fit(jnp.array(Z), y, loss=jaxreg.Logistic()))(lanes)
@@ -30,6 +31,7 @@ def test_each_lane_of_vmap_has_its_own_status(x64):
     assert np.isnan(models.coef[1:]).all()
 
 
+@pytest.mark.slow
 def test_gradient_by_the_data_and_alpha(x64):
     def total(X, alpha):
         model = jaxreg.fit(X, LABELS, loss=jaxreg.Logistic(), penalty=jaxreg.Ridge(alpha))

@@ -33,6 +33,7 @@ def plant(monkeypatch):
     forget_programs()
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize(
     ("owner", "name", "batch_size"),
     [
@@ -55,6 +56,7 @@ def test_a_fault_that_changes_a_descent_fails_the_check(plant, owner, name, batc
     assert before is None or np.abs(descend() / before - 1).max() > 1e-4
 
 
+@pytest.mark.slow(keep=1)
 @settings(max_examples=10)
 @given(seed=st.integers(0, 99), size=st.sampled_from([1e-6, 1.0, 1e6]))
 @pytest.mark.parametrize("loss", [jaxreg.Squared(), jaxreg.Quantile(0.3)], ids=str)

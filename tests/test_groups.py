@@ -69,6 +69,7 @@ def test_each_group_has_its_own_levels_and_fills():
         groups.predict(new)
 
 
+@pytest.mark.slow
 def test_a_separated_group_does_not_spoil_the_others():
     frame = shops([100, 40])
     noise = 4 * np.random.default_rng(1).normal(size=140) * (frame["shop"] == 0)
@@ -82,6 +83,7 @@ def test_a_separated_group_does_not_spoil_the_others():
     assert set(groups.predict(frame[good], output="label")) == {"yes", "no"}
 
 
+@pytest.mark.slow
 def test_many_classes_match_scikit_learn_and_a_group_that_lacks_one_fails():
     frame = shops([100, 90, 40])
     scores = np.outer(frame["a"], [0.3, 0, -0.3]) + np.random.default_rng(1).gumbel(size=(230, 3))

@@ -83,6 +83,7 @@ def test_nearly_dependent_columns_are_refined(closeness):
     assert model.info.loss < 1e-25
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("run", ["numpy", "jax", "jit"])
 def test_float32_sums_do_not_drift(run):
     i = np.arange(200_000)

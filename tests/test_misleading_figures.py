@@ -119,6 +119,7 @@ def test_the_size_of_the_weights_does_not_matter_in_float32(size):
         assert_allclose(figure(model, weights), figure(usual, w), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_nothing_is_kept_for_each_pair_of_targets():
     targets = np.random.default_rng(0).normal(size=(200, 4000))
     moments = jaxreg.moments(X, targets)

@@ -142,6 +142,7 @@ def test_vmap_over_alpha_in_float32():
     assert models.info.status.tolist() == [0, 0, jaxreg.Status.INVALID_INPUT]
 
 
+@pytest.mark.slow
 def test_gradients_match_finite_differences(x64):
     def outcome(alpha, X, y):
         model = fit(X, y, penalty=ElasticNet(alpha, 0.9, upper=0.3))
@@ -174,6 +175,7 @@ def test_nearly_dependent_columns_are_right_or_reported(gap, alpha):
     assert np.abs(Z.T @ (y - Z @ w)).max() / 200 < alpha + 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("alpha", "l1_ratio"), [(0.5, 1.0), (0.002, 1.0), (0.1, 0.5)])
 def test_screening_many_columns_misses_none(alpha, l1_ratio):
     rng, p = np.random.default_rng(0), 30_000

@@ -89,6 +89,7 @@ def test_a_bad_row_in_one_process_stops_both(outcome):
     assert "row 0, column 'size'" in second
 
 
+@pytest.mark.slow
 def test_the_map_and_reduce_example():
     command = [sys.executable, EXAMPLES / "map_reduce.py"]
     printed = subprocess.run(

@@ -57,6 +57,7 @@ def test_the_objective_follows_its_formula():
     assert_allclose(value, loss + 0.2 * (0.3 * abs(coef) + 0.35 * coef**2).sum(), rtol=1e-13)
 
 
+@pytest.mark.slow(keep=3)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n", "p", "k"), [(1, 1, ()), (37, 5, ()), (4, 19, (3,)), (3000, 2, (1,))])
 def test_autodiff_agrees_with_the_transposed_product(dtype, n, p, k):

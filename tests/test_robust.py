@@ -115,6 +115,7 @@ def test_quantile_with_ties_reaches_the_least_loss(y):
     assert mean_pinball_loss(y, signs @ model.coef + model.intercept) == pytest.approx(least, 1e-9)
 
 
+@pytest.mark.slow
 def test_quantile_of_several_targets_in_float32():
     targets = np.c_[Y, LINEAR + np.sin(Y)]
     model = jaxreg.fit(X.astype("f4"), targets.astype("f4"), loss=Quantile(0.7))
@@ -127,6 +128,7 @@ def cauchy(linear, y):
     return jnp.log1p((linear - y) ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0, 1e6])
 def test_a_loss_that_is_not_convex(shift):
     design, y = np.c_[Z, np.ones(300)], Y / 100
@@ -140,6 +142,7 @@ def absolute(linear, y):
     return jnp.abs(linear - y)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.booleans())
 def test_a_loss_with_a_corner_reaches_the_optimum_or_warns(seed, rounded):
     rng, X, linear = generated(seed)
@@ -159,6 +162,7 @@ def log_loss(linear, y):
     return jnp.logaddexp(0, linear) - y * linear
 
 
+@pytest.mark.slow
 def test_a_function_that_falls_for_ever_is_reported_only_on_separated_rows():
     labels, rare = (Y > 0) * 1.0, np.c_[X[:, :3], np.arange(300) < 3]
     peer = LogisticRegression(C=np.inf, solver="newton-cg", tol=1e-12).fit(Z, labels)

@@ -169,6 +169,7 @@ def adam(houses, steps):
     return jaxreg.fit(houses, "price", solver=solver, key=7)
 
 
+@pytest.mark.slow
 def test_37_steps_and_63_in_a_new_process_equal_100(houses, path):
     jaxreg.save(adam(houses, 37), path)
     more = path.with_name("more.jaxreg")

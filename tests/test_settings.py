@@ -17,6 +17,7 @@ from jaxreg import GradientDescent, fit
 X, y = regression()
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("make", [float, np.array, lambda value: np.full(1, value)])
 def test_a_loss_sees_its_changed_variable(make):
     setting = {}
@@ -31,6 +32,7 @@ def test_a_loss_sees_its_changed_variable(make):
         assert_allclose(jaxreg.objective(zeros, X, y, loss=shifted), np.mean((y + by) ** 2))
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("kind", ["schedule", "instance", "factory"])
 def test_a_schedule_or_optimizer_sees_its_changed_variable(kind):
     rates = [0.0]
@@ -86,6 +88,7 @@ def test_a_model_pickles_with_the_users_code():
     assert_array_equal(fit(X, y, resume=again).coef, fit(X, y, resume=model).coef)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [jax.debug_nans, jax.debug_infs])
 def test_the_debugging_modes_find_nothing(mode):
     solver = GradientDescent(0.1, batch_size=10, steps=20)

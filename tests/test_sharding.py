@@ -24,6 +24,7 @@ def shard(values, kind=AxisType.Explicit, shape=(4,), spec=("a",)):
     return jax.device_put(values, NamedSharding(mesh, PartitionSpec(*spec)))
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_least_squares_predictions_and_scores(kind):
     weights = np.linspace(0, 2, len(X))
@@ -63,6 +64,7 @@ def test_gradients_are_not_multiplied_by_the_number_of_devices():
     assert_allclose(found, np.linalg.pinv(X - 1e6 - (X - 1e6).mean(axis=0))[0], atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -95,6 +97,7 @@ def test_seeds_share_one_sharded_copy_of_the_rows():
     assert_allclose(sweep(shard(X), np.arange(2))[1], alone.coef, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_model_from_a_mesh_predicts_many_rows_that_are_not_divided():
     mesh = jax.make_mesh((jax.device_count(),), ("rows",))
     by_rows = NamedSharding(mesh, PartitionSpec("rows"))

@@ -56,6 +56,7 @@ def assert_same_fit(X, y, atol=2e-7, dense_solver=None, **options):
     return found, expected
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize(
     ("loss", "penalty"),
     list(zip(TARGETS, [Lasso(0.02), Ridge(0.05), ElasticNet(0.02)] * 2, strict=True)),
@@ -73,12 +74,14 @@ def test_every_loss(large, loss, penalty):
     assert_allclose(*(score[:6] for score in scores), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [Lasso(0.02), Ridge(0.05)], ids=repr)
 def test_a_quantile_by_products(large, penalty):
     options = {"loss": jaxreg.Quantile(0.3), "penalty": penalty, "solver": jaxreg.NewtonCG()}
     assert_same_fit(X, Y, 1e-5, jaxreg.Newton(), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -114,6 +117,7 @@ def test_few_columns_are_solved_exactly_and_summarized(large):
     assert_allclose(*(jaxreg.predict_interval(model, own) for own in (X, X.toarray())))
 
 
+@pytest.mark.slow
 def test_every_format_and_untidy_indices(large):
     counts = sparse.coo_array(np.round(X.toarray()).astype(int))
     order = np.random.default_rng(0).permutation(2 * counts.nnz + 1)
@@ -133,6 +137,7 @@ def test_every_format_and_untidy_indices(large):
         assert_allclose(model.coef, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_large", [False, True])
 def test_under_jit_and_vmap(request, x64, is_large):
     expected = fit(X.toarray(), Y, penalty=Lasso(0.02))
@@ -159,6 +164,7 @@ def test_every_kernel_lowers(large):
     )
 
 
+@pytest.mark.slow(keep=2)
 @pytest.mark.parametrize(
     ("solver", "options"),
     [
@@ -181,6 +187,7 @@ def test_descent_takes_the_same_steps(large, solver, options):
     assert_allclose(found.info.history, expected.info.history, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_paths_folds_and_streams(large):
     wide, y = generated(300, 400, 0.02)
     options = {"penalty": ElasticNet(), "alphas": [0.1, 0.03], "folds": np.arange(300) % 3}

@@ -110,6 +110,7 @@ def _simulated(kind, rng, n=900):
     return *summarize(model, x, y, **errors).table.iloc[1, 4:], 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["two-way", "HAC", "huber", "quantile", "negative binomial", "mean", "effect"]
 )
@@ -119,6 +120,7 @@ def test_limits_cover_at_about_their_rate(kind):
     assert 0.90 <= np.mean((lower < truth) & (truth < upper)) <= 0.985
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize(
     ("loss", "family", "formula"),
     [
@@ -340,6 +342,7 @@ def test_held_out_score_without_a_penalty(splitter):
     assert_allclose(summarize(cv.model, X, y).table.stderr, sm.OLS(y, sm.add_constant(X)).fit().bse)
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("rare", ["!first", "last"])
 @pytest.mark.parametrize("penalty", [None, jaxreg.Ridge(0.01)])
 def test_a_level_of_one_fold_counts_as_the_average(rare, penalty):

@@ -26,6 +26,7 @@ def ax():
     return Figure().subplots()
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize(
     "changes", [{}, {"batch_size": None}, {"optimizer": optax.adam}, {"learning_rate": None}]
 )

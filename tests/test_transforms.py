@@ -70,6 +70,7 @@ def test_gradients_at_the_optimum_match_finite_differences(x64):
     assert_gradient(outcome, X, Y, WEIGHTS, 0.3)
 
 
+@pytest.mark.slow
 def test_gradients_of_the_least_norm_answer(x64):
     assert_gradient(outcome, *regression(3, 5), WEIGHTS[:3])
 
