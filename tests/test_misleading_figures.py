@@ -53,7 +53,7 @@ def test_shares_and_rates_have_the_likelihood_of_their_counts():
     ):
         summary = summarize(model, x, k / n, weights=n, weights_are=weights_are)
         assert_allclose(summary.log_likelihood, expected.sum())
-    with pytest.raises(ValueError, match="need their trials"):
+    with pytest.raises(ValueError, match="need their trials, and shares take weights"):
         fit(x, np.c_[k, n - k], loss=Logistic())
 
 

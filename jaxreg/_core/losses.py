@@ -96,7 +96,7 @@ class Quantile(_OfResidual):
 
 
 class _Binomial(_Family):
-    domain = "two class labels, or from 0 to 1 (counts of successes need their trials)"
+    domain = "two class labels, or from 0 to 1 (counts need their trials, and shares take weights)"
     classifies = True
 
     def margin(self, change: jax.Array, y: jax.Array) -> jax.Array:

@@ -50,6 +50,8 @@ class Shape(NamedTuple):
             tile = 8 * max(1, X.by_column * WINDOW_BYTES // (8 * row_bytes))
         else:
             tile = tile_rows(X.width, columns.width)
+        if (targets := sum(f.width for f in fields if f.name == "y")) > max(X.width, 128):
+            tile = min(tile, tile_rows(targets, targets))
         most = min(4 * max(n_rows, 256) - 1, max(2**16 - 1, 4 * WINDOW_BYTES // row_bytes))
         while tile > max(most, 2048):  # Only an accelerator's tiles, and those for many levels.
             tile //= 4
