@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 
 from .._runtime.pytrees import pytree
-from .design import Dense, Design, Pick, Products, with_ones
-from .products import Symmetric
+from .design import Dense, Design, Pick, with_ones
+from .products import Products, Symmetric
 
 T = TypeVar("T")
 

@@ -2,28 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 
 from .._runtime.pytrees import pytree, static
 from .linalg import column_sums, dot
-from .products import Symmetric, weighted_products
+from .products import Products, weighted_products
+from .strips import Strips
 
 Pick = Callable[[jax.Array], jax.Array]
 """Takes some rows of any array that has a row axis."""
-
-
-class Products(NamedTuple):
-    """Of X and U = [Y, 1], whose last column makes the plain sums."""
-
-    gram: Symmetric
-    """XᵀWX"""
-    cross: jax.Array
-    """XᵀWU"""
-    own: jax.Array
-    """The diagonal of UᵀWU, above UᵀW1."""
 
 
 class Matrix(Protocol):
@@ -77,12 +67,18 @@ class Design(Matrix, Protocol):
     def products(self, weights: jax.Array, Y: jax.Array) -> Products:
         """For weights of at least 0."""
 
+    def running_products(self, weights: jax.Array, Y: jax.Array) -> Any:
+        """For a kernel to return untouched. Their total over a fold is that of `products`."""
+        return self.products(weights, Y)
+
 
 @pytree
 class Dense(Design):
     """A design with numeric columns only."""
 
     values: jax.Array
+    in_long_sum: bool = static(default=False)
+    """Whether it is a tile of so long a pass that slower compiling pays."""
 
     is_dense: ClassVar[bool] = True
 
@@ -125,7 +121,12 @@ class Dense(Design):
         return jnp.where(counted[:, None], sign * self.values, -jnp.inf).max(axis=0)
 
     def products(self, weights: jax.Array, Y: jax.Array) -> Products:
-        return Products(*weighted_products(self.values, weights, with_ones(Y)))
+        return weighted_products(self.values, weights, with_ones(Y))
+
+    def running_products(self, weights: jax.Array, Y: jax.Array) -> Any:
+        if self.in_long_sum and Strips.suit(self.values, U := with_ones(Y)):
+            return Strips.of(self.values, weights, U)
+        return self.products(weights, Y)
 
 
 @pytree

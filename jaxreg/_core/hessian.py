@@ -10,7 +10,7 @@ from .._runtime.pytrees import pytree, static
 from .block import Batch
 from .design import Dense
 from .loss import Loss
-from .products import Symmetric
+from .products import Products, Symmetric
 from .rows import SUM
 
 
@@ -18,19 +18,23 @@ from .rows import SUM
 class Grams:
     """Σ v·x·xᵀ for each column v of some values, in parts that are cheap to add up."""
 
-    body: Symmetric
-    edge: jax.Array
-    corner: jax.Array
+    products: Products
+    """With a leading axis for the columns, if there are several."""
+    one: bool = static()
+    """Whether x has an intercept."""
     signed: bool = static()
     """If so, the sums of the positive values come first, and then those of the negative ones."""
 
     def sides(self) -> tuple[jax.Array, Any]:
         """The `(m, p + 1, p + 1)` sums of the values above 0, and of the sizes of those below."""
 
-        def matrix(body: Symmetric, edge: jax.Array, corner: jax.Array) -> jax.Array:
-            return jnp.block([[body.matrix(), edge[:, None]], [edge[None], corner[None, None]]])
+        def matrix(products: Products) -> jax.Array:
+            edge, corner = products.cross * self.one, products.own[:1] * self.one
+            return jnp.block([[products.gram.matrix(), edge], [edge.T, corner]])
 
-        matrices = jax.vmap(matrix)(self.body, self.edge, self.corner)
+        if self.products.own.ndim == 2:
+            return matrix(self.products)[None], 0
+        matrices = jax.vmap(matrix)(self.products)
         return tuple(jnp.split(matrices, 2)) if self.signed else (matrices, 0)  # type: ignore[return-value]
 
     def matrices(self) -> jax.Array:
@@ -62,22 +66,18 @@ class Coupled:
 
 def grams(batch: Batch, values: jax.Array, signed: bool = False) -> Grams:
     """For `(n, m)` values, weighted by the batch. Unless `signed`, none may be negative."""
-    values, one = batch.weigh(values), batch.X.one
+    values, X, none = batch.weigh(values), batch.X.features, batch.y[:, :0]
     if signed:  # Products take no negative weights.
         values = jnp.maximum(jnp.hstack([values, -values]), 0)
-
-    def of_column(v: jax.Array) -> tuple[Symmetric, jax.Array, jax.Array]:
-        gram, cross, _ = batch.X.features.products(v, batch.y[:, :0])
-        return gram, cross[:, -1] * one, v.sum() * one
-
     if values.shape[1] == 1:
-        body, edge, corner = jax.tree.map(lambda part: part[None], of_column(values[:, 0]))
-        return Grams(body, edge, corner, signed)
+        return Grams(X.running_products(values[:, 0], none), batch.X.one, signed)
+
+    def of_column(v: jax.Array) -> Products:
+        return X.products(v, none)
+
     zeros = SUM.start(jax.eval_shape(of_column, values[:, 0]))
-    body, edge, corner = lax.map(
-        lambda v: lax.cond(v.any(), of_column, lambda _: zeros, v), values.T
-    )
-    return Grams(body, edge, corner, signed)
+    products = lax.map(lambda v: lax.cond(v.any(), of_column, lambda _: zeros, v), values.T)
+    return Grams(products, batch.X.one, signed)
 
 
 def coupled(batch: Batch, values: jax.Array) -> Coupled:

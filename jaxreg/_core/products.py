@@ -1,5 +1,7 @@
 """XᵀWX and XᵀWY for a block of rows: the arithmetic that most fits spend their time in."""
 
+from typing import NamedTuple, Self
+
 import jax
 import jax.numpy as jnp
 
@@ -19,6 +21,12 @@ class Symmetric:
 
     panels: tuple[tuple[jax.Array, ...], ...]
 
+    @classmethod
+    def of_matrix(cls, matrix: jax.Array) -> Self:
+        """In the panels that `weighted_products` gives."""
+        rows = [_in_panels(panel.T) for panel in _in_panels(matrix)]
+        return cls(tuple(tuple(row[i:]) for i, row in enumerate(rows)))
+
     def matrix(self) -> jax.Array:
         return jnp.block(
             [
@@ -26,6 +34,17 @@ class Symmetric:
                 for i, row in enumerate(self.panels)
             ]
         )
+
+
+class Products(NamedTuple):
+    """Of X and U = [Y, 1], whose last column makes the plain sums."""
+
+    gram: Symmetric
+    """XᵀWX"""
+    cross: jax.Array
+    """XᵀWU"""
+    own: jax.Array
+    """The diagonal of UᵀWU, above UᵀW1."""
 
 
 def _in_panels(X: jax.Array) -> list[jax.Array]:
@@ -54,10 +73,10 @@ def _own(rows: jax.Array) -> jax.Array:
     """Each row's product with itself, above its product with the last row."""
     if len(rows) > _MANY:
         return jnp.stack([(rows**2).sum(axis=1), dot(rows, rows[-1])])
-    return _diagonal_and_last(_by_few(rows, rows))
+    return diagonal_and_last(_by_few(rows, rows))
 
 
-def _diagonal_and_last(square: jax.Array) -> jax.Array:
+def diagonal_and_last(square: jax.Array) -> jax.Array:
     return jnp.stack([jnp.diag(square), square[-1]])
 
 
@@ -69,10 +88,8 @@ def _rides_along(panel: jax.Array, extra: jax.Array) -> bool:
 
 
 @jax.custom_jvp
-def weighted_products(
-    X: jax.Array, weights: jax.Array, Y: jax.Array
-) -> tuple[Symmetric, jax.Array, jax.Array]:
-    """XᵀWX, XᵀWY, and the diagonal and last row of YᵀWY, for weights of at least 0."""
+def weighted_products(X: jax.Array, weights: jax.Array, Y: jax.Array) -> Products:
+    """For weights of at least 0, and a Y that has its column of ones."""
     # Weighting both sides by the root needs one copy of the rows and not two. A CPU multiplies
     # that copy fastest if it is stored transposed.
     roots = jnp.sqrt(weights)[:, None]
@@ -81,7 +98,7 @@ def weighted_products(
         if on_cpu():
             panels, extra = jax.tree.map(as_stored, (panels, extra))
         cross = jnp.concatenate([_by_few(panel, extra) for panel in panels])
-        return _triangle(panels, panels), cross, _own(extra)
+        return Products(_triangle(panels, panels), cross, _own(extra))
     last = len(panels[-1])
     room = jnp.pad(panels[-1], ((0, len(extra)), (0, 0)))
     panels[-1] = jax.lax.dynamic_update_slice_in_dim(room, extra, last, 0)
@@ -89,7 +106,7 @@ def weighted_products(
     *upper, (corner,) = _triangle(panels, panels).panels
     gram = [*((*row[:-1], row[-1][:, :last]) for row in upper), (corner[:last, :last],)]
     cross = jnp.concatenate([*(row[-1][:, last:] for row in upper), corner[:last, last:]])
-    return Symmetric(tuple(gram)), cross, _diagonal_and_last(corner[last:, last:])
+    return Products(Symmetric(tuple(gram)), cross, diagonal_and_last(corner[last:, last:]))
 
 
 @weighted_products.defjvp
@@ -102,6 +119,6 @@ def _weighted_products_jvp(primals: tuple, tangents: tuple) -> tuple:
         right = [panel.T for panel in _in_panels(X)]
         weighted = Y * weights[:, None]
         own = jnp.stack([(Y * weighted).sum(axis=0), dot(Y[:, -1], weighted)])
-        return _triangle(left, right), dot(X.T, weighted), own
+        return Products(_triangle(left, right), dot(X.T, weighted), own)
 
     return jax.jvp(plain, primals, tangents)

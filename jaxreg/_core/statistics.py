@@ -12,10 +12,11 @@ from jax import lax
 from .._runtime.programs import compiled
 from .._runtime.pytrees import pytree, static
 from .block import Block
-from .design import Dense, Design, Products
+from .design import Dense, Design
 from .linalg import anchor, column_sums, epsilon, hypot, ratio, root
 from .loss import Loss
 from .losses import SQUARED
+from .products import Products
 from .rows import Rows, fused
 
 
@@ -194,7 +195,7 @@ def _count(block: Block[Design]) -> jax.Array:
 
 def _products(block: Block[Design], view: View, guess: _Guess) -> _Sums:
     block = _centred(view(block), guess)
-    return _Sums(_count(block), products=block.X.products(block.weights, block.y))
+    return _Sums(_count(block), products=block.X.running_products(block.weights, block.y))
 
 
 def _squares(block: Block[Design], view: View, guess: _Guess) -> _Sums:

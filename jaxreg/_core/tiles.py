@@ -18,7 +18,8 @@ from .block import Block
 from .design import Design, Pick
 from .linalg import as_stored
 from .rows import SUM, Reduction, Rows
-from .tuning import tile_rows
+from .strips import finished
+from .tuning import is_long, shared_tile_rows, tile_rows
 
 T = TypeVar("T")
 
@@ -26,10 +27,20 @@ SAMPLE_ROWS = 256
 
 
 def fold_tiles(
-    kernel: Callable[[Block], T], tile: Callable[[Any], Block], count: Any, by: Reduction
+    kernel: Callable[[Block], T],
+    tile: Callable[[Any], Block],
+    count: Any,
+    by: Reduction,
+    is_long: bool,
 ) -> T:
     """Combine `kernel(tile(i))` for i below `count`, in a compiled loop."""
-    traced_once = jax.jit(kernel)  # So that finding the result's shape does not trace it twice.
+
+    @jax.jit  # So that finding the result's shape does not trace it twice.
+    def traced_once(block: Block) -> T:
+        if is_long and by is SUM and block.X.is_dense:
+            block = replace(block, X=replace(block.X, in_long_sum=True))
+        return kernel(block)
+
     start = by.start(jax.eval_shape(lambda: traced_once(tile(0))))
 
     def run(first: Any, length: Any) -> T:
@@ -38,14 +49,16 @@ def fold_tiles(
         )
 
     if not isinstance(count, int) or count <= 256:
-        return run(0, count)
+        return finished(run(0, count))
     # Rounding error grows with the length of a running sum, so keep two short ones.
     length = math.isqrt(count) + 1
     return lax.fori_loop(
         0,
         -(-count // length),
-        lambda i, s: by.combine(s, run(i * length, jnp.minimum(length, count - i * length))),
-        start,
+        lambda i, s: by.combine(
+            s, finished(run(i * length, jnp.minimum(length, count - i * length)))
+        ),
+        by.start(jax.eval_shape(finished, start)),
     )
 
 
@@ -138,7 +151,9 @@ def _take(rows: ArrayRows, indices: jax.Array) -> Block[Design]:
 @compiled_for(0, 1)
 def _visit(kernel: Callable[..., T], by: Reduction | None, rows: ArrayRows, args: tuple) -> T:
     """Fold, or with no reduction, map."""
-    size = rows.tile or tile_rows(rows.block.X.numbers.shape[1], rows.n_features)
+    n_numbers, p = rows.block.X.numbers.shape[1], rows.n_features
+    is_shared = n_numbers == p and is_long(rows.n_rows, p)
+    size = rows.tile or (shared_tile_rows(p) if is_shared else tile_rows(n_numbers, p))
     if rows.n_rows <= size or (by is None and _on_a_mesh((rows, args))):
         return kernel(rows.whole(), *args)
     return _in_tiles(kernel, by, size, rows, args)
@@ -172,7 +187,9 @@ def _in_tiles(
     count = -(-rows.n_rows // size)
     if by is None:
         return map_tiles(lambda block: kernel(block, *args), tile, count, rows.n_rows)
-    return fold_tiles(lambda block: kernel(block, *args), tile, count, by)
+    return fold_tiles(
+        lambda block: kernel(block, *args), tile, count, by, is_long(rows.n_rows, rows.n_features)
+    )
 
 
 @_in_tiles.defjvp

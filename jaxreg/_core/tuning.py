@@ -10,17 +10,35 @@ WINDOW_BYTES = 2**23
 """How much of a host table one call of a kernel is given."""
 PANEL_COLUMNS = 128
 """Columns in a panel of a symmetric product. Narrower ones lose more speed than they save work."""
+STRIP_COLUMNS = 256
+"""For more columns than these, the sums of `Strips` leave the cache."""
 
 
-def tile_rows(n_numbers: int, n_features: int) -> int:
+def is_long(n_rows: int, n_features: int) -> bool:
+    """Whether a pass on a CPU takes so long that a kernel which is slower to compile pays."""
+    return on_cpu() and n_rows * n_features >= 2**23
+
+
+def tile_rows(n_numbers: int, n_features: int, is_long: bool = False, n_targets: int = 1) -> int:
     """How many rows a kernel sees at once: on a CPU, as many as stay in its cache."""
+    least = 64 if is_long and n_numbers == n_features <= STRIP_COLUMNS else 256
+    if n_targets > max(n_numbers, 128):
+        n_numbers = n_features = n_targets
     if not on_cpu():
         wanted = 2**27 // (n_numbers + 8)
     elif n_features > n_numbers:  # Each tile yields a table of levels, which must not outweigh it.
         wanted = min(max(2**12, (n_features - n_numbers) ** 2 // 2), 2**22 // (n_numbers + 8))
+    elif n_numbers > (STRIP_COLUMNS if is_long else 128):
+        wanted = 512
     else:
-        wanted = 512 if n_numbers > 128 else min(2**14 // max(n_numbers, 1), 2048)
-    return 1 << (max(wanted, 256).bit_length() - 1)
+        wanted = min(2**14 // max(n_numbers, 1), 2048)
+    return 1 << (max(wanted, least).bit_length() - 1)
+
+
+def shared_tile_rows(n_features: int) -> int:
+    """For a long pass in a single program, where XLA shares out each large kernel among the cores."""
+    wanted = min(2**19 // n_features, 2**26 // n_features**2)
+    return 1 << (max(wanted, 512).bit_length() - 1)
 
 
 class DescentTuning(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._core.coded import Layout
 from .._core.scaling import Statistics
-from .._core.tuning import Padding
+from .._core.tuning import Padding, is_long
 from .terms import Term
 
 SMALL_CELLS = 2**21
@@ -37,11 +37,12 @@ class Columns:
     """If so, categories are spelled out and all rows have weights, which leaves only the width to
     tell programs apart."""
     is_sparse: bool = False
+    is_long: bool = False
 
     @classmethod
     def of(cls, n_rows: int, n_features: int, terms: Sequence[Term], padding: Padding) -> Self:
         if padding == "none":
-            return cls(n_features, n_features, terms)
+            return cls(n_features, n_features, terms, is_long=is_long(n_rows, n_features))
         widths = _COARSE if padding == "coarse" else _FINE
         width = next((width for width in widths if width >= n_features), 0)
         if width and n_rows * max(width, _COARSE[0]) <= SMALL_CELLS:
@@ -49,7 +50,8 @@ class Columns:
         if terms:  # A level that is never used costs next to nothing.
             return cls(n_features, rounded_width(n_features), terms)
         is_cheap = n_rows * n_features <= SMALL_CELLS // 2
-        return cls(n_features, max(n_features + -n_features % 8 * is_cheap, 1))
+        width = max(n_features + -n_features % 8 * is_cheap, 1)
+        return cls(n_features, width, is_long=is_long(n_rows, n_features))
 
     @cached_property
     def layout(self) -> Layout | None:

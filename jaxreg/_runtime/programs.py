@@ -31,6 +31,9 @@ _JIT_BYTES = 48 << 10
 """What is counted for each function in a program that is left to `jax.jit`."""
 
 
+_ON_CPU: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+"""Or the widest vectors that the processor has."""
+_ONE_CORE: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _IN_HASTE: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
     _IN_HASTE["xla_cpu_use_fusion_emitters"] = False
@@ -51,10 +54,13 @@ _calls = SimpleNamespace(count=0)
 _is_hasty = ContextVar("is_hasty", default=False)
 
 
-def compiled(function: Callable[P, T], static: tuple[int, ...] = ()) -> Callable[P, T]:
+def compiled(
+    function: Callable[P, T], static: tuple[int, ...] = (), one_core: bool = False
+) -> Callable[P, T]:
     """`function`, compiled for the shapes of its arguments and the values of the `static` ones.
 
     It must be defined at module level and read no variable, as it is known on disk by its name.
+    With `one_core`, the caller runs it on every core at once, so XLA must not share out its work.
     """
 
     @functools.wraps(function)
@@ -70,7 +76,7 @@ def compiled(function: Callable[P, T], static: tuple[int, ...] = ()) -> Callable
         own = _of_leaves(function, static, fixed, tree)
         if is_plain and not key[-1][-1]:
             with _making:
-                _keep(key, program := _programs.get(key) or _make(key, own, leaves))
+                _keep(key, program := _programs.get(key) or _make(key, own, leaves, one_core))
             return program.call(*leaves)
         # JAX may compile it or not, and does not tell. Its size follows the calls within it.
         jitted, before = jax.jit(own), _calls.count
@@ -81,9 +87,11 @@ def compiled(function: Callable[P, T], static: tuple[int, ...] = ()) -> Callable
     return call  # type: ignore[return-value]
 
 
-def compiled_for(*static: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def compiled_for(
+    *static: int, one_core: bool = False
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`compiled` as a decorator, with the positions of the static arguments."""
-    return functools.partial(compiled, static=static)
+    return functools.partial(compiled, static=static, one_core=one_core)
 
 
 @contextmanager
@@ -159,7 +167,7 @@ def _of_leaves(
     return of_leaves
 
 
-def _make(key: tuple, function: Callable[..., Any], leaves: list[Any]) -> _Program:
+def _make(key: tuple, function: Callable[..., Any], leaves: list[Any], one_core: bool) -> _Program:
     original, *signature, _, _ = key
     name = store.name_of((original.__module__, original.__qualname__, signature))
     if found := store.load(name):
@@ -169,7 +177,8 @@ def _make(key: tuple, function: Callable[..., Any], leaves: list[Any]) -> _Progr
     with waiting_for_the_compiler():
         with precision, jax.core.eval_context():
             lowered = jax.jit(function).lower(*leaves)
-        program = lowered.compile(_IN_HASTE if signature[-1] else None)
+        options = (_IN_HASTE if signature[-1] else _ON_CPU) | (_ONE_CORE if one_core else {})
+        program = lowered.compile(options if on_cpu() else None)
     return _Program(program, store.save(name, program))
 
 

@@ -17,7 +17,8 @@ from ..table import Table
 from .buffers import ALIGNMENT, borrowed
 
 _SLACK = 16
-"""Spare items in a window: enough to reach back to a boundary."""
+"""Spare items in a window, enough to reach back to a boundary. By column, each has as many, or
+they would lie a power of two apart and evict each other from the cache."""
 _LARGEST_COPY = 2**28
 """The bytes that a row-major copy of a table may take."""
 
@@ -43,13 +44,13 @@ class Field:
     ) -> tuple[np.ndarray, int]:
         """A buffer that holds these `count` rows, and the item at which they begin."""
         items = capacity * self.width
-        size = items if by_column else items + _SLACK
+        size = items + _SLACK * (self.width if by_column else 1)
         in_place = isinstance(source, slice) and count % tile == 0 and not by_column
         if in_place and (shared := self._shared(source.start, size)):
             return shared
         flat = borrowed(size, self.dtype)
         rows = (
-            flat[:items].reshape(self.width, capacity).T
+            flat.reshape(self.width, -1).T
             if by_column
             else flat[:items].reshape(capacity, self.width)
         )

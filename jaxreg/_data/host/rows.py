@@ -89,7 +89,7 @@ class HostRows(Rows):
         if (window := self.resident()) is not None:
             return _fold(kernel, by, window, args)
         # Windows of one length, as many for each core, so that all finish together.
-        args, (capacity, tile, _) = jax.device_put(args), self.shape
+        args, (capacity, tile, *_) = jax.device_put(args), self.shape
         count = -(-self.n_rows // (capacity * n_cores())) * n_cores()
         stride = -(-self.n_rows // (count * tile)) * tile
 
@@ -187,7 +187,7 @@ class HostRows(Rows):
         return rows if self.positions is None else self.positions[rows]
 
     def _window(self, start: int, shape: Shape, most: int | None = None) -> Window:
-        capacity, tile, described = shape
+        capacity, tile, described, _ = shape
         count = min(most or capacity, self.n_rows - start)
         fields, source = self._read(slice(start, start + count))
         each = zip(fields, described, strict=True)
@@ -213,11 +213,11 @@ def _combine(by: Reduction, a: T, b: T) -> T:
     return by.combine(a, b)
 
 
-@compiled_for(0, 1)
+@compiled_for(0, 1, one_core=True)
 def _fold(kernel: Callable[..., T], by: Reduction, window: Window, args: tuple) -> T:
     return window.fold(kernel, *args, by=by)
 
 
-@compiled_for(0)
+@compiled_for(0, one_core=True)
 def _map(kernel: Callable[..., jax.Array], window: Window, args: tuple) -> jax.Array:
     return window.map(kernel, *args)

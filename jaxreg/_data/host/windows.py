@@ -38,6 +38,7 @@ class Shape(NamedTuple):
     tile: int
     fields: tuple[tuple[str, int, bool], ...]
     """The name, width and order of each buffer."""
+    is_long: bool = False
 
     @classmethod
     def of(cls, fields: Sequence[Field], n_rows: int, columns: Columns) -> "Shape":
@@ -49,9 +50,8 @@ class Shape(NamedTuple):
             # lie by column are slow to cut, so there a tile is the whole window.
             tile = 8 * max(1, X.by_column * WINDOW_BYTES // (8 * row_bytes))
         else:
-            tile = tile_rows(X.width, columns.width)
-        if (targets := sum(f.width for f in fields if f.name == "y")) > max(X.width, 128):
-            tile = min(tile, tile_rows(targets, targets))
+            targets = sum(f.width for f in fields if f.name == "y")
+            tile = tile_rows(X.width, columns.width, columns.is_long, targets)
         most = min(4 * max(n_rows, 256) - 1, max(2**16 - 1, 4 * WINDOW_BYTES // row_bytes))
         while tile > max(most, 2048):  # Only an accelerator's tiles, and those for many levels.
             tile //= 4
@@ -62,7 +62,9 @@ class Shape(NamedTuple):
                 else n_rows
             )
             return cls(max(-(-room // tile), 1) * tile, tile, described)
-        return cls(max(1, WINDOW_BYTES // (tile * row_bytes)) * tile, tile, described)
+        return cls(
+            max(1, WINDOW_BYTES // (tile * row_bytes)) * tile, tile, described, columns.is_long
+        )
 
 
 def block_of(arrays: dict[str, Any], layout: Layout | None, implied_weights: bool = True) -> Block:
@@ -110,7 +112,9 @@ class Window(Rows):
     def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         if self.shape.capacity == self.shape.tile:
             return kernel(self._tile(0), *args)
-        return fold_tiles(lambda block: kernel(block, *args), self._tile, self._n_tiles, by)
+        return fold_tiles(
+            lambda block: kernel(block, *args), self._tile, self._n_tiles, by, self.shape.is_long
+        )
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> jax.Array:
         """Rows past `n_rows` are padding."""

@@ -67,9 +67,13 @@ def _sums(
     if basis is not None and dense:
         X = batch.X.features.dense()
         X = lax.cond(basis.early, lambda: dot(X, basis.matrix[:-1, :-1]), lambda: X)
-        batch = replace(batch, X=replace(batch.X, features=Dense(X)))
+        batch = replace(batch, X=replace(batch.X, features=_holding(batch.X.features, X)))
     y = objective.loss.mean(prediction) if expected else batch.y
     return HessianSums(hessian(batch, objective.loss, prediction, y), dense)
+
+
+def _holding(design: Design, X: jax.Array) -> Dense:
+    return replace(design, values=X) if isinstance(design, Dense) else Dense(X)
 
 
 def hessian_of(objective: Objective, found: HessianSums, basis: Whitening | None) -> jax.Array:
