@@ -120,7 +120,9 @@ def hardware_limits(size: float) -> dict[str, float]:
     on_cpu = jax.default_backend() == "cpu"
     items, side = (2**26, 2048) if on_cpu else (2**30, 8192)
     items, side = int(items * size), max(int(side * size**0.5), 64)
-    values = jnp.ones(items, jnp.float32) if not on_cpu else np.ones(items)
+    values = (
+        jnp.ones(items, jnp.float32) if not on_cpu else np.random.default_rng(SEED).random(items)
+    )
     read = jax.jit(jnp.sum) if not on_cpu else lambda flat: flat @ flat
     jax.block_until_ready(read(values))
     limits = {"bytes_per_s": values.nbytes / median_time(lambda: read(values), size)}

@@ -125,6 +125,11 @@ class Rows(Protocol):
         """Mini-batches of rows that cannot be taken by position, and so shuffle themselves."""
         raise TypeError("These rows are taken by position.")
 
+    @property
+    def is_wide_by_column(self) -> bool:
+        """Whether `transposed` gives rows that are far quicker to read than these."""
+        return False
+
     def transposed(self, beside: np.ndarray) -> "tuple[Rows, Block[Design]] | None":
         """X's columns as rows, with `beside` for their y, and all but X as one block.
 

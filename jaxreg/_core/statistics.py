@@ -110,7 +110,10 @@ class Targets:
 
 def moments_of(rows: Rows, view: View | None = None, *, full_gram: bool = True) -> Moments:
     """The moments of `view(block)`. With `full_gram`, they have the correlations."""
-    return _moments(rows, view or Targets(SQUARED), _Wanted(full_gram))
+    view = view or Targets(SQUARED)
+    if not full_gram and isinstance(view, Targets) and rows.is_wide_by_column:
+        return _column_by_column(rows, view)
+    return _moments(rows, view, _Wanted(full_gram))
 
 
 @pytree
@@ -128,6 +131,26 @@ def _moments(rows: Rows, view: View, wanted: _Wanted) -> Moments:
         return moments
     guess = _guess(rows.fold(_first_sums, view))
     return _finish(rows.fold(kernel, view, guess), guess)[0]
+
+
+def _column_by_column(rows: Rows, view: View) -> Moments:
+    split = rows.transposed(np.zeros(rows.n_features))
+    assert split is not None
+    columns, rest = split
+    of_y, of_X = _of_block(rest, view), columns.map(_of_columns, rest, view)
+    shift, remainder, spread = np.hstack([of_X.T, [of_y.shift, of_y.remainder, of_y.spread]])
+    return replace(of_y, shift=shift, remainder=remainder, spread=spread)
+
+
+def _of_columns(columns: Block[Design], rest: Block[Design], view: View) -> jax.Array:
+    own = _of_block(replace(rest, X=Dense(columns.X.numbers.T)), view)
+    return jnp.stack([own.shift, own.remainder, own.spread], axis=1)[: len(columns.y)]
+
+
+@compiled
+def _of_block(block: Block[Design], view: View) -> Moments:
+    guess = _sample_guess(block, view)
+    return _finish(_squares(block, view, guess), guess)[0]
 
 
 class _Guess(NamedTuple):

@@ -7,7 +7,7 @@ import jax
 from .._runtime.modes import on_cpu
 
 WINDOW_BYTES = 2**23
-"""How much of a host table one call of a kernel is given."""
+"""How much of a host table one call of a kernel is given. A long pass takes twice that."""
 PANEL_COLUMNS = 128
 """Columns in a panel of a symmetric product. Narrower ones lose more speed than they save work."""
 STRIP_COLUMNS = 256
@@ -36,7 +36,7 @@ def tile_rows(n_numbers: int, n_features: int, is_long: bool = False, n_targets:
 
 
 def shared_tile_rows(n_features: int) -> int:
-    """For a long pass in a single program, where XLA shares out each large kernel among the cores."""
+    """For a long pass in one program, where XLA shares out each large kernel among the cores."""
     wanted = min(2**19 // n_features, 2**26 // n_features**2)
     return 1 << (max(wanted, 512).bit_length() - 1)
 
@@ -69,8 +69,8 @@ class DescentTuning(NamedTuple):
 _CPU = DescentTuning(
     group_cells=2**16,
     traced_group_cells=2**10,
-    fetched_group_cells=2**19,
-    group_steps=2**14,
+    fetched_group_cells=2**21,
+    group_steps=2**16,
     unroll=1,
     indexed_steps=32,
     spelled_cells=64,

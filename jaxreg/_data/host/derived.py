@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..padding import Columns
 from ..table import Table, take
 from .fields import Field
@@ -26,8 +24,13 @@ class DerivedRows(HostRows):
         self.shape = Shape.of(self.fields, self.n_rows, columns)
         self._kept: dict[tuple[int, int], list[Field]] = {}
 
-    def transposed(self, beside: np.ndarray) -> None:
-        return None
+    @property
+    def _can_transpose(self) -> bool:
+        return False
+
+    @property
+    def _is_read_in_place(self) -> bool:
+        return False
 
     def _read(self, rows: Any) -> tuple[list[Field], Any]:
         source = self._located(rows)

@@ -16,7 +16,7 @@ from ..sparse.matrices import filled_in, is_sparse
 from ..table import Table
 from .buffers import ALIGNMENT, borrowed
 
-_SLACK = 16
+SLACK = 16
 """Spare items in a window, enough to reach back to a boundary. By column, each has as many, or
 they would lie a power of two apart and evict each other from the cache."""
 _LARGEST_COPY = 2**28
@@ -44,9 +44,9 @@ class Field:
     ) -> tuple[np.ndarray, int]:
         """A buffer that holds these `count` rows, and the item at which they begin."""
         items = capacity * self.width
-        size = items + _SLACK * (self.width if by_column else 1)
+        size = items + SLACK * (self.width if by_column else 1)
         in_place = isinstance(source, slice) and count % tile == 0 and not by_column
-        if in_place and (shared := self._shared(source.start, size)):
+        if in_place and (shared := self._shared(source.start, count, size)):
             return shared
         flat = borrowed(size, self.dtype)
         rows = (
@@ -70,7 +70,7 @@ class Field:
 
     def _row_major(self) -> np.ndarray | None:
         """The rows, each in one place: a copy, once so many have been picked that it pays."""
-        if self._is_plain:
+        if self.is_plain:
             return self.pieces[0]
         if self.by_column and self._picked > max((n := len(self.pieces[0])) // 64, 4096):
             with self._copying:
@@ -92,21 +92,22 @@ class Field:
         return rows
 
     @property
-    def _is_plain(self) -> bool:
+    def is_plain(self) -> bool:
         first = self.pieces[0] if len(self.pieces) == 1 else None
         return first is not None and first.dtype == self.dtype and first.flags.c_contiguous
 
-    def _shared(self, start: int, size: int) -> tuple[np.ndarray, int] | None:
-        if not self._is_plain:
+    def _shared(self, start: int, count: int, size: int) -> tuple[np.ndarray, int] | None:
+        if not self.is_plain:
             return None
         flat, first = self.pieces[0].reshape(-1), start * self.width
-        skip = (flat.ctypes.data + first * flat.itemsize) % ALIGNMENT // flat.itemsize
-        if skip > first or first - skip + size > len(flat):
+        begin = min(first, len(flat) - size)
+        begin -= (flat.ctypes.data + begin * flat.itemsize) % ALIGNMENT // flat.itemsize
+        if begin < 0 or first + count * self.width > begin + size:
             return None
-        return flat[first - skip :][:size], skip
+        return flat[begin : begin + size], first - begin
 
     def _fill(self, rows: np.ndarray, source: np.ndarray | slice) -> None:
-        if not isinstance(source, slice) and self._is_plain:
+        if not isinstance(source, slice) and self.is_plain:
             np.take(self.pieces[0], source, axis=0, out=rows, mode="clip")
             return
         if not isinstance(source, slice) and self.by_column and len(source) > 1024:
@@ -134,7 +135,7 @@ class PaddedField(Field):
         self.width, self.by_column = columns.width, False
 
     @property
-    def _is_plain(self) -> bool:
+    def is_plain(self) -> bool:
         return False
 
     def _fill(self, rows: np.ndarray, source: np.ndarray | slice) -> None:

@@ -19,7 +19,7 @@ from ..._runtime.threads import in_shares, n_cores
 from ..padding import Columns
 from ..table import Table
 from .buffers import aligned_empty
-from .fields import Field, PaddedField
+from .fields import SLACK, Field, PaddedField
 from .windows import SIDE, Shape, Window, block_of
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class HostRows(Rows):
 
     def resident(self) -> Window | None:
         if self._resident is None and self.n_rows <= self.shape.capacity:
-            window = self._window(0, self.shape)
+            window = self._window(range(self.n_rows), self.shape)
             self._resident = window if on_cpu() else jax.device_put(window)
         return self._resident
 
@@ -88,40 +88,35 @@ class HostRows(Rows):
     def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         if (window := self.resident()) is not None:
             return _fold(kernel, by, window, args)
-        # Windows of one length, as many for each core, so that all finish together.
-        args, (capacity, tile, *_) = jax.device_put(args), self.shape
-        count = -(-self.n_rows // (capacity * n_cores())) * n_cores()
-        stride = -(-self.n_rows // (count * tile)) * tile
+        args = jax.device_put(args)
 
-        def work(starts: Iterator[int]) -> T:
-            parts = (
-                _fold(kernel, by, self._window(start, self.shape, stride), args) for start in starts
-            )
+        def work(spans: Iterator[range]) -> T:
+            parts = (_fold(kernel, by, self._window(span, self.shape), args) for span in spans)
             return reduce(partial(combine, by), (jax.tree.map(np.asarray, p) for p in parts))
 
-        return reduce(partial(combine, by), in_shares(work, range(0, self.n_rows, stride)))
+        return reduce(partial(combine, by), in_shares(work, self._spans(self.shape)))
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> np.ndarray:
         shape = self.shape
         if self.columns.is_small:
             shape = shape._replace(capacity=max(_MAPPED_ROWS, shape.tile))
 
-        def part(start: int) -> np.ndarray:
-            return np.asarray(_map(kernel, self._window(start, shape), args))[: self.n_rows - start]
+        def part(span: range) -> np.ndarray:
+            return np.asarray(_map(kernel, self._window(span, shape), args))[: len(span)]
 
-        starts = range(0, max(self.n_rows, 1), shape.capacity)
-        last = part(starts[-1])
-        results = aligned_empty(self.n_rows * math.prod(last.shape[1:]), last.dtype)
-        results = results.reshape(self.n_rows, *last.shape[1:])
-        results[starts[-1] :] = last
+        *spans, last = self._spans(shape) if self.n_rows > shape.capacity else [range(self.n_rows)]
+        first = part(last)
+        results = aligned_empty(self.n_rows * math.prod(first.shape[1:]), first.dtype)
+        results = results.reshape(self.n_rows, *first.shape[1:])
+        results[last.start : last.stop] = first
 
-        def fill(own: Iterator[int]) -> None:
-            for start in own:
-                results[start : start + shape.capacity] = part(start)
+        def fill(own: Iterator[range]) -> None:
+            for span in own:
+                results[span.start : span.stop] = part(span)
 
-        if len(starts) > 1:
+        if spans:
             args = jax.device_put(args)
-            in_shares(fill, starts[:-1])
+            in_shares(fill, spans)
         return results
 
     def take(self, indices: Any) -> Block:
@@ -130,16 +125,20 @@ class HostRows(Rows):
     def whole(self) -> Block:
         return self._taken(slice(0, self.n_rows), self.n_rows)
 
+    @property
+    def is_wide_by_column(self) -> bool:
+        return self._can_transpose and self.fields[0].by_column and self.n_features > self.n_rows
+
+    @property
+    def _can_transpose(self) -> bool:
+        X = self.fields[0]
+        is_own = self.layout is None and self.positions is None and not isinstance(X, PaddedField)
+        return is_own and len(X.pieces) == 1 and self.n_rows > self.shape.capacity
+
     def transposed(self, beside: np.ndarray) -> tuple[Rows, Block] | None:
-        X, *others = self.fields
-        plain = (
-            self.layout is None
-            and self.positions is None
-            and not isinstance(X, PaddedField)
-            and [p.shape[1] for p in X.pieces] == [X.width]
-        )
-        if not plain or self.n_rows <= self.shape.capacity:
+        if not self._can_transpose:
             return None
+        X, *others = self.fields
         columns = HostRows(Table(X.width, (X.pieces[0].T,), (), beside), self.dtype)
         rest = {f.name: f.take(slice(None), self.n_rows) for f in others}
         return columns, block_of({"X": rest["y"][:, :0], **rest}, None)
@@ -186,10 +185,24 @@ class HostRows(Rows):
     def _located(self, rows: Any) -> Any:
         return rows if self.positions is None else self.positions[rows]
 
-    def _window(self, start: int, shape: Shape, most: int | None = None) -> Window:
-        capacity, tile, described, _ = shape
-        count = min(most or capacity, self.n_rows - start)
-        fields, source = self._read(slice(start, start + count))
+    @property
+    def _is_read_in_place(self) -> bool:
+        return self.positions is None and self.fields[0].is_plain
+
+    def _spans(self, shape: Shape) -> list[range]:
+        """The rows of each window: of one length, and as many for each core, so that all finish
+        together. A few rows at each end go by themselves, so that the others need no copy."""
+        (capacity, tile, *_), n, body = shape, self.n_rows, range(self.n_rows)
+        if self._is_read_in_place and capacity > 8 * tile:
+            body = range(SLACK, n - SLACK - (n - 2 * SLACK) % tile)
+        count = -(-len(body) // (capacity * n_cores())) * n_cores()
+        stride = -(-len(body) // (count * tile)) * tile
+        spans = [body[start : start + stride] for start in range(0, len(body), stride)]
+        return [span for span in (*spans, range(body.start), range(body.stop, n)) if span]
+
+    def _window(self, span: range, shape: Shape) -> Window:
+        (capacity, tile, described, _), count = shape, len(span)
+        fields, source = self._read(slice(span.start, span.start + count))
         each = zip(fields, described, strict=True)
         buffers, skips = zip(
             *(f.window(source, count, capacity, tile, own[2]) for f, own in each), strict=True

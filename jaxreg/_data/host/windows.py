@@ -62,9 +62,8 @@ class Shape(NamedTuple):
                 else n_rows
             )
             return cls(max(-(-room // tile), 1) * tile, tile, described)
-        return cls(
-            max(1, WINDOW_BYTES // (tile * row_bytes)) * tile, tile, described, columns.is_long
-        )
+        tiles = WINDOW_BYTES * (1 + columns.is_long) // (tile * row_bytes)
+        return cls(max(tiles, 1) * tile, tile, described, columns.is_long)
 
 
 def block_of(arrays: dict[str, Any], layout: Layout | None, implied_weights: bool = True) -> Block:

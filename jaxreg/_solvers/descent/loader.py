@@ -50,8 +50,8 @@ class Sampler:
 class Prefetcher(BatchQueue):
     """For rows that Python must fetch. Threads gather the next groups while this one runs."""
 
-    _AHEAD = 4
-    _GROUPS_DRAWN = 8
+    _AHEAD = 3
+    _GROUPS_DRAWN = 4
     """Drawing the indices of many groups at once halves their cost."""
 
     def __init__(
