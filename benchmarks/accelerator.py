@@ -116,7 +116,7 @@ def seeds(size):
 
 
 ROWS = [
-    Row("gpu-ols", "Least squares, 100M×32, float32", 2, least_squares, accelerator=True),
-    Row("gpu-epoch", "An epoch at batch 256, 10M×32", 30, epoch, accelerator=True),
-    Row("gpu-seeds", "4,096 seeds of the mini-batch recipe", 50, seeds, accelerator=True),
+    Row("gpu-ols", "Least squares, 100M×32, float32", least_squares, accelerator=True),
+    Row("gpu-epoch", "An epoch at batch 256, 10M×32", epoch, accelerator=True),
+    Row("gpu-seeds", "4,096 seeds of the mini-batch recipe", seeds, accelerator=True),
 ]

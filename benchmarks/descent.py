@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import numpy as np
+import pandas as pd
 
 import jaxreg
 
@@ -43,23 +44,27 @@ def full_batch(size):
     )
 
 
-def epoch(batch_size, size):
+def epoch(batch_size, size, from_frame=False):
     X, y = standardized(rows_at(1_000_000, size, 100_000), 32)
     rate = 1e-4
     solver = jaxreg.GradientDescent(rate * batch_size, batch_size=batch_size, epochs=1)
+
+    given = pd.DataFrame(X).add_prefix("x") if from_frame else X
 
     def sgd_regressor():
         from sklearn.linear_model import SGDRegressor
 
         options = {"max_iter": 1, "tol": None, "learning_rate": "constant", "random_state": SEED}
-        return SGDRegressor(penalty=None, eta0=rate, **options).fit(X, y).coef_
+        return SGDRegressor(penalty=None, eta0=rate, **options).fit(given, y).coef_
 
     def loop():
         order = np.random.default_rng(SEED).permutation(len(X))
-        return numpy_loop(X, y, rate * batch_size, order.reshape(-1, batch_size))
+        return numpy_loop(
+            np.ascontiguousarray(given), y, rate * batch_size, order.reshape(-1, batch_size)
+        )
 
     return Trial(
-        lambda: jaxreg.fit(X, y, solver=solver, key=SEED).coef,
+        lambda: jaxreg.fit(given, y, solver=solver, key=SEED).coef,
         {"SGDRegressor": sgd_regressor} | ({"NumPy loop": loop} if batch_size > 1 else {}),
         least_squares(X, y),
         0.05,
@@ -101,8 +106,9 @@ def seeds(size):
 
 
 ROWS = [
-    Row("descent-full", "10,000 full-batch steps, 270×6", 50, full_batch),
-    Row("descent-1", "An epoch at batch 1, 1M×32", 2, partial(epoch, 1)),
-    Row("descent-32", "An epoch at batch 32, 1M×32", 4, partial(epoch, 32)),
-    Row("descent-seeds", "256 seeds of the mini-batch recipe", 250, seeds),
+    Row("descent-full", "10,000 full-batch steps, 270×6", full_batch),
+    Row("descent-1", "An epoch at batch 1, 1M×32", partial(epoch, 1)),
+    Row("descent-32", "An epoch at batch 32, 1M×32", partial(epoch, 32)),
+    Row("descent-frame", "The same from a frame", partial(epoch, 32, from_frame=True)),
+    Row("descent-seeds", "256 seeds of the mini-batch recipe", seeds),
 ]

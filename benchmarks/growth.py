@@ -14,7 +14,7 @@ def tenfold(row):
     def build(size):
         return replace(row.build(10 * size if size == 1 else size), peers={})
 
-    return Row(f"growth-{row.name}", f"{row.title}, ten times the rows", 0, build)
+    return Row(f"growth-{row.name}", f"{row.title}, ten times the rows", build)
 
 
 def generated_stream(n, size):
@@ -41,6 +41,6 @@ ROWS = [
         for row in least_squares.ROWS + descent.ROWS + models.ROWS + modelling.ROWS
         if row.name in _GROWN
     ),
-    Row("stream-10M", "Generated stream, 10M×16", 0, partial(generated_stream, 10_000_000)),
-    Row("stream-100M", "Generated stream, 100M×16", 0, partial(generated_stream, 100_000_000)),
+    Row("stream-10M", "Generated stream, 10M×16", partial(generated_stream, 10_000_000)),
+    Row("stream-100M", "Generated stream, 100M×16", partial(generated_stream, 100_000_000)),
 ]

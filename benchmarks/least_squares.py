@@ -99,16 +99,15 @@ def with_robust_errors(size):
 
 
 ROWS = [
-    Row("ols-4Mx8", "Least squares, 4M×8", 2, partial(fitting, 4_000_000, 8)),
-    Row("ols-2Mx32", "Least squares, 2M×32", 2, partial(fitting, 2_000_000, 32)),
-    Row("ols-1Mx100", "Least squares, 1M×100", 2, partial(fitting, 1_000_000, 100)),
-    Row("ols-100kx500", "Least squares, 100k×500", 1.25, partial(fitting, 100_000, 500)),
-    Row("ols-270x6", "Least squares, 270×6", 2, partial(fitting, 270, 6)),
+    Row("ols-4Mx8", "Least squares, 4M×8", partial(fitting, 4_000_000, 8)),
+    Row("ols-2Mx32", "Least squares, 2M×32", partial(fitting, 2_000_000, 32)),
+    Row("ols-1Mx100", "Least squares, 1M×100", partial(fitting, 1_000_000, 100)),
+    Row("ols-100kx500", "Least squares, 100k×500", partial(fitting, 100_000, 500)),
+    Row("ols-270x6", "Least squares, 270×6", partial(fitting, 270, 6)),
     *(
         Row(
             f"ols-{form}",
             f"Least squares, 1.5M×21, {title}",
-            2,
             partial(fitting, 1_500_000, 21, form=form),
         )
         for form, title in [
@@ -119,14 +118,17 @@ ROWS = [
             ("weights", "weights"),
         ]
     ),
+    Row("ols-jit", "Least squares, 1.5M×21, float32 under jit", partial(under_jit, 1_500_000, 21)),
     Row(
-        "ols-jit", "Least squares, 1.5M×21, float32 under jit", 2, partial(under_jit, 1_500_000, 21)
+        "ols-frame-29",
+        "Least squares, 1.2M×29, frame",
+        partial(fitting, 1_200_000, 29, form="frame"),
     ),
-    Row("hc1", "Least squares with HC1 errors, 500k×50", 10, with_robust_errors),
-    Row("predict-1", "predict, 1×21", 1, partial(applying, "predict", 1, 21)),
-    Row("predict-300", "predict, 300×21", 1, partial(applying, "predict", 300, 21)),
-    Row("predict-3k", "predict, 3,000×21", 1, partial(applying, "predict", 3000, 21)),
-    Row("predict-2M", "predict, 2M×21", 1, partial(applying, "predict", 2_000_000, 21)),
-    Row("score-300", "score, 300×21", 1, partial(applying, "score", 300, 21)),
-    Row("score-2M", "score, 2M×21", 1, partial(applying, "score", 2_000_000, 21)),
+    Row("hc1", "Least squares with HC1 errors, 500k×50", with_robust_errors),
+    Row("predict-1", "predict, 1×21", partial(applying, "predict", 1, 21)),
+    Row("predict-300", "predict, 300×21", partial(applying, "predict", 300, 21)),
+    Row("predict-3k", "predict, 3,000×21", partial(applying, "predict", 3000, 21)),
+    Row("predict-2M", "predict, 2M×21", partial(applying, "predict", 2_000_000, 21)),
+    Row("score-300", "score, 300×21", partial(applying, "score", 300, 21)),
+    Row("score-2M", "score, 2M×21", partial(applying, "score", 2_000_000, 21)),
 ]

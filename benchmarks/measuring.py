@@ -48,7 +48,6 @@ def measure(row: Row, size: float, seconds: float) -> dict[str, Any]:
     return {
         "name": row.name,
         "title": row.title,
-        "target": row.target,
         "dtype": trial.dtype,
         "seed": SEED,
         "bytes_read": trial.bytes_read,

@@ -132,8 +132,8 @@ def absorbed(few_movers, size):
 
 
 ROWS = [
-    Row("formula", "A formula with interactions and a spline, 1M rows, summarized", 3, formula),
-    Row("negbin", "Negative binomial with θ estimated, 500k×50", 10, negative_binomial),
-    Row("absorb-random", "Three absorbed factors, 1M rows", 4, partial(absorbed, False)),
-    Row("absorb-few", "The same, with few movers", 4, partial(absorbed, True)),
+    Row("formula", "A formula with interactions and a spline, 1M rows, summarized", formula),
+    Row("negbin", "Negative binomial with θ estimated, 500k×50", negative_binomial),
+    Row("absorb-random", "Three absorbed factors, 1M rows", partial(absorbed, False)),
+    Row("absorb-few", "The same, with few movers", partial(absorbed, True)),
 ]

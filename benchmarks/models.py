@@ -12,8 +12,8 @@ import jaxreg
 from .trials import Row, Trial, features, rows_at
 
 
-def glm(family, size):
-    X, signal, rng = features(rows_at(500_000, size), 50)
+def glm(family, size, n=500_000, p=50):
+    X, signal, rng = features(rows_at(n, size), p)
     if family == "binomial":
         y, loss = (rng.random(len(X)) < special.expit(2 * signal)) * 1.0, jaxreg.Logistic()
         estimator = partial(linear_model.LogisticRegression, C=np.inf)
@@ -147,11 +147,12 @@ def probe(size):
 
 
 ROWS = [
-    Row("lasso-cv", "Lasso, 100 α, 10 folds, 200k×100", 40, lasso_cv),
-    Row("lasso-wide", "Lasso, 500×20,000", 2, wide_lasso),
-    Row("logistic", "Logistic, 500k×50", 5, partial(glm, "binomial")),
-    Row("poisson", "Poisson, 500k×50", 5, partial(glm, "poisson")),
-    Row("huber", "Huber, 500k×50", 5, huber),
-    Row("median", "Median regression, 50k×20", 3, median),
-    Row("probe", "100 classes, 50k×512, float32", 1, probe),
+    Row("lasso-cv", "Lasso, 100 α, 10 folds, 200k×100", lasso_cv),
+    Row("lasso-wide", "Lasso, 500×20,000", wide_lasso),
+    Row("logistic", "Logistic, 500k×50", partial(glm, "binomial")),
+    Row("logistic-170", "Logistic, 90k×170", partial(glm, "binomial", n=90_000, p=170)),
+    Row("poisson", "Poisson, 500k×50", partial(glm, "poisson")),
+    Row("huber", "Huber, 500k×50", huber),
+    Row("median", "Median regression, 50k×20", median),
+    Row("probe", "100 classes, 50k×512, float32", probe),
 ]

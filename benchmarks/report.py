@@ -1,8 +1,8 @@
 """The results as a Markdown table and as a chart."""
 
 HEADER = (
-    "| Work | jaxreg | Fastest peer | Ratio | Target | Compile | Extra memory | Of the limit |\n"
-    "|---|--:|---|--:|--:|--:|--:|--:|"
+    "| Work | jaxreg | Fastest peer | Ratio | Compile | Extra memory | Of the limit |\n"
+    "|---|--:|---|--:|--:|--:|--:|"
 )
 
 
@@ -20,16 +20,18 @@ def duration(seconds):
     return f"{seconds / size:.3g} {unit}"
 
 
+def rounded(ratio):
+    return f"{ratio:.0f}×" if ratio >= 10 else f"{ratio:.2g}×"
+
+
 def table_line(result):
     ours, peer, ratio = result["jaxreg"], result["fastest_peer"], result["ratio"]
-    missed = " **missed**" if ratio and ratio < result["target"] else ""
     share = result["share_of_limit"]
     cells = [
         result["title"],
         duration(ours["run_s"]),
         f"{peer}, {duration(result['peers'][peer]['run_s'])}" if peer else "",
-        f"{ratio:.3g}×" if ratio else "",
-        f"{result['target']:.3g}×{missed}" if result["target"] else "",
+        rounded(ratio) if ratio else "",
         f"{ours['compile_s']:.1f} s" if ours["compile_s"] else "",
         f"{ours['extra_memory_mb']:.0f} MB",
         f"{share:.0%}" if share and share >= 0.005 else "",
@@ -48,7 +50,7 @@ def draw(report, path):
     axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color=colours)
     for place, ratio in enumerate(ratios):
         at = max(ratio, 1), place
-        axes.annotate(f"{ratio:.3g}×", at, (4, 0), textcoords="offset points", va="center")
+        axes.annotate(rounded(ratio), at, (4, 0), textcoords="offset points", va="center")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(
         xscale="log", xlabel="The fastest peer's time over jaxreg's", ymargin=0.01, xmargin=0.1

@@ -97,11 +97,10 @@ ROWS = [
         Row(
             f"sparse-{kind}",
             f"Sparse {kind}, 200k×100k, 9M values",
-            2,
             partial(penalised, kind, 100_000),
         )
         for kind in ("ridge", "lasso", "logistic")
     ),
-    Row("sparse-wide", "Sparse logistic, 200k×1M", 2, partial(penalised, "logistic", 1_000_000)),
-    Row("sparse-epoch", "A sparse epoch at batch 128, 200k×1M", 1, partial(epoch, 128)),
+    Row("sparse-wide", "Sparse logistic, 200k×1M", partial(penalised, "logistic", 1_000_000)),
+    Row("sparse-epoch", "A sparse epoch at batch 128, 200k×1M", partial(epoch, 128)),
 ]

@@ -20,7 +20,7 @@ import jaxreg
 from .command import in_new_process
 from .features import ALL, ARRAYS, FEATURES
 from .measuring import error_of, median_time
-from .report import duration
+from .report import duration, rounded
 from .trials import features
 
 SHAPES = {
@@ -81,7 +81,7 @@ def survey(name, shapes, forms, seconds):
 
 def table_line(line):
     peers, ours = line["peer_s"], line["jaxreg_s"]
-    ratios = (f"{peers[form] / ours[form]:.3g}×" if form in ours else "" for form in ALL)
+    ratios = (rounded(peers[form] / ours[form]) if form in ours else "" for form in ALL)
     return f"| {' | '.join([line['feature'], line['shape'], duration(peers['C']), *ratios])} |"
 
 

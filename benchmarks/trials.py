@@ -32,8 +32,6 @@ class Trial:
 class Row:
     name: str
     title: str
-    target: float
-    """The fastest peer's time over ours."""
     build: Callable[[float], Trial]
     """From the share of the full number of rows to use."""
     accelerator: bool = False
