@@ -343,3 +343,32 @@ def test_a_row_of_empty_cells_gets_its_line(run, text, missing, gap):
     out = succeeded(run("predict", "model", "new.csv"))
     found = pd.read_csv(io.StringIO(out), skip_blank_lines=False)
     np.testing.assert_allclose(found["prediction"], [2, gap, 4])
+
+
+def test_a_resumed_fit_can_drop_its_penalty(run):
+    descent = "--rate", 0.3, "--steps", 300
+    run("fit", HOUSES, *descent, "--penalty", "ridge", "--alpha", 1, "--save", "ridge")
+    _, out, _ = run("fit", HOUSES, "--resume", "ridge", "--penalty", "none", "--json")
+    assert json.loads(out)["penalty"] is None
+
+
+def test_a_model_with_only_an_intercept_predicts_the_mean(run):
+    run("fit", HOUSES, "--formula", "price ~ 1", "--save", "mean")
+    predicted = pd.read_csv(io.StringIO(run("predict", "mean", HOUSES)[1]))["prediction"]
+    np.testing.assert_allclose(predicted, np.full(len(FRAME), FRAME["price"].mean()))
+    assert run("summarize", "mean", HOUSES, "--plot", "mean.png")[0] == 0
+
+
+def test_an_absorbed_column_is_not_the_default_target(run):
+    FRAME.assign(street=np.arange(len(FRAME)) % 9).iloc[:, [-1, 0, 1]].to_csv("a.csv", index=False)
+    assert json.loads(run("fit", "a.csv", "--absorb", "street", "--json")[1])["target"] == "price"
+
+
+def test_effects_are_averaged_over_counted_rows(run):
+    counts = pd.DataFrame({"y": [0, 1] * 3, "x": [0, 0, 1, 1, 3, 3], "n": [9, 1, 4, 3, 1, 20]})
+    counts.to_csv("a.csv", index=False)
+    run("fit", "a.csv", "--loss", "logistic", "--weights", "n", "--save", "m")
+    out = run("summarize", "m", "a.csv", "--weights-are", "count", "--effects", "--json")[1]
+    rows = counts.loc[counts.index.repeat(counts["n"])]
+    expected = sm.Logit(rows["y"], sm.add_constant(rows["x"])).fit(disp=0).get_margeff()
+    assert json.loads(out)["effects"][0]["effect"] == pytest.approx(expected.margeff[0])

@@ -1,6 +1,7 @@
 """Absorbed effects against dummy variables, and against figures from pyfixest 0.60."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -284,3 +285,15 @@ def test_the_command(tmp_path, monkeypatch, capsys):
         sm.OLS.from_formula("rate ~ beertax + state + C(year)", FATALITIES).fit().fittedvalues
     )
     assert_allclose(np.array(run("predict", "m", "f.csv").split()[1:], float), expected)
+
+
+@pytest.mark.parametrize("zeros", [1, 2])
+def test_a_lone_count_beside_zeros_is_fitted_exactly(zeros):
+    rng = np.random.default_rng(0)
+    firms, years = np.indices((5, 8)).reshape(2, -1)
+    usual = pd.DataFrame({"firm": firms, "year": years, "y": 1 + rng.poisson(3, 40)})
+    odd = pd.DataFrame({"firm": 9, "year": [*range(zeros), 99], "y": [0] * zeros + [5]})
+    rows = pd.concat([usual, odd], ignore_index=True).assign(x=rng.normal(size=41 + zeros))
+    with warnings.catch_warnings(action="ignore"):
+        model = jaxreg.fit(rows, "y", absorb=["firm", "year"], loss=jaxreg.Poisson())
+    np.testing.assert_allclose(jaxreg.predict(model, rows)[40:], odd["y"], atol=1e-9)

@@ -118,3 +118,13 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="by has a missing value in row 5"):
         fit_groups(frame, "y", by="shop")
     assert fit_groups(frame, "y", by="shop", missing="drop").table["n_rows"].sum() == 119
+
+
+def test_a_glm_of_a_group_that_lacks_a_level_has_its_intervals():
+    rng = np.random.default_rng(0)
+    kinds = list("uv" * 15 + "uvw" * 10)
+    rows = pd.DataFrame({"shop": [1] * 30 + [2] * 30, "kind": kinds, "y": rng.poisson(4, 60)})
+    model, own = jaxreg.fit_groups(rows, "y", by="shop", loss=jaxreg.Poisson())[1], rows[:30]
+    means = own.groupby("kind")["y"].transform("mean")
+    errors = jaxreg.predict_interval(model, own)["stderr"]
+    np.testing.assert_allclose(errors, np.sqrt(means / 15), rtol=1e-6)

@@ -111,3 +111,17 @@ def test_models_that_cannot_give_intervals():
     ]:
         with pytest.raises(ValueError, match=message):
             predict_interval(model, new)
+
+
+def test_one_number_is_a_row():
+    model = jaxreg.fit([0, 1, 2], [0, 2, 1])
+    assert jaxreg.predict_interval(model, 3.0)["prediction"].tolist() == pytest.approx([2])
+
+
+def test_a_feature_that_is_also_the_exposure_needs_that_held_fixed():
+    rows = pd.DataFrame({"people": [1.0, 2, 3, 4], "y": [2, 3, 9, 14]})
+    model = jaxreg.fit(rows, "y ~ people + offset(log(people))", loss=jaxreg.Poisson())
+    with pytest.raises(ValueError, match="also makes the offset"):
+        jaxreg.marginal_effects(model, rows)
+    found = jaxreg.marginal_effects(model, rows, offset=np.log(rows["people"]))
+    assert found["effect"].tolist() == pytest.approx([model.coef[0] * rows["y"].mean()])

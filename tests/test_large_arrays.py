@@ -181,3 +181,56 @@ def test_a_training_step_on_large_arrays_takes_a_traced_penalty(large):
     step = jax.jit(lambda alpha: jaxreg.train_step(state, X, y, penalty=jaxreg.Ridge(alpha))[1])
     rows = np.asarray(jaxreg.batch_indices(0, 0, N, 32))
     assert_allclose(step(0.1), np.mean(y[rows] ** 2), rtol=1e-5)
+
+
+@pytest.mark.slow(keep=2)
+@pytest.mark.parametrize(
+    ("p", "dtype", "traced"),
+    [
+        (13, float, False),
+        (61, np.float32, True),
+        (3, np.float32, False),
+        (130, float, False),
+        (260, float, False),
+    ],
+)
+def test_a_long_pass_gives_the_weighted_optimum_of_several_targets(p, dtype, traced):
+    rng = np.random.default_rng(p)
+    n = 2**23 // p + 77
+    X, weights = rng.random((n, p), dtype) + 5, rng.integers(3, size=n).astype(dtype)
+    y = X @ rng.random((p, 2), dtype) + rng.random((n, 2), dtype)
+    A, b = (a - np.average(a.astype(float), axis=0, weights=weights) for a in (X, y))
+    expected = np.linalg.solve(A.T * weights @ A, A.T * weights @ b)
+
+    def fit(X, y, weights):
+        return jaxreg.fit(X, y, weights=weights).coef
+
+    found = (jax.jit(fit) if traced else fit)(X, y, weights)
+    assert_allclose(found, expected, atol=1e-11 if dtype is float else 5e-5)
+
+
+@pytest.mark.slow(keep=1)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_long_pass_gives_the_sandwich_of_a_logistic_fit(intercept):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2**23 // 9 + 5, 9))
+    y = (X[:, 0] + rng.logistic(size=len(X)) > 0) * 1.0
+    model = jaxreg.fit(X, y, loss=jaxreg.Logistic(), intercept=intercept)
+    A = np.c_[np.ones((len(X), int(intercept))), X]
+    mean = 1 / (1 + np.exp(-X @ model.coef - model.intercept))
+    assert_allclose(A.T @ (y - mean) / len(y), 0, atol=1e-8)
+    bread = np.linalg.inv(A.T * (mean * (1 - mean)) @ A)
+    sandwich = bread @ (A.T * (y - mean) ** 2 @ A) @ bread
+    found = jaxreg.summarize(model, X, y, cov="HC0").table["stderr"]
+    assert_allclose(found, np.sqrt(np.diag(sandwich)), rtol=1e-7)
+
+
+def test_wide_columns_far_from_zero_keep_their_weighted_spread():
+    rng = np.random.default_rng(0)
+    noise, weights = rng.normal(size=(9000, 200)).T, rng.integers(3, size=200) * 1.0
+    X = noise + 1e6
+    mean = np.average(X - 1e6, axis=0, weights=weights)
+    spread = np.average((X - 1e6 - mean) ** 2, axis=0, weights=weights) ** 0.5
+    model = jaxreg.fit(X, noise[:, 0], weights=weights, penalty=jaxreg.Lasso(0.5))
+    assert_allclose(model.scaler.scale, spread, rtol=1e-12)
+    assert np.flatnonzero(model.coef).tolist() == [0]

@@ -4,9 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from .._version import __version__
-from .messages import SOLVERS, tell
-
-PENALTIES = ("ridge", "lasso", "elasticnet", "none")
+from .messages import PENALTIES, SOLVERS, tell
 
 _COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
 _COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "nargs": "+", "action": "extend"}
@@ -78,7 +76,11 @@ def _fit_flags(parser: argparse.ArgumentParser) -> None:
     flag("--intercept", **_EITHER, help="default: with one")
 
     flag = parser.add_argument_group("penalty").add_argument
-    flag("--penalty", choices=PENALTIES, help="needs --alpha or --cv; none with --cv only scores")
+    flag(
+        "--penalty",
+        choices=(*PENALTIES, "none"),
+        help="needs --alpha or --cv; none with --cv only scores",
+    )
     flag("--alpha", **_NUMBER, help="its strength")
     flag("--l1-ratio", **_NUMBER, help="the elastic net's share of L1 (default: 0.5)")
     flag("--factors", **_NUMBERS, help="each coefficient's share of the penalty")

@@ -7,14 +7,15 @@ import jaxreg
 
 from .._model.display import aligned, printable
 from .inputs import Input, load_model
+from .settings import refuse
 from .summarize_command import summary_of
 
 
 def run(args: Namespace) -> None:
-    models, rows = (
-        {name: load_model(name) for name in args.models},
-        Input.of(args, [args.file], args.stream),
-    )
+    refuse(args, "svmlight", "does not go with compare")
+    models = {name: load_model(name) for name in args.models}
+    whole = "A model with absorbed effects" * any(model.fixed for model in models.values())
+    rows = Input.of(args, [args.file], args.stream, whole)
     if args.lr_test and (len(models) < 2 or args.format != "text"):
         raise ValueError("--lr-test needs two or more models, and --format text.")
     summaries = {name: summary_of(model, rows, args)[0] for name, model in models.items()}

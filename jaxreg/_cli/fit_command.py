@@ -19,7 +19,7 @@ from .._runtime.messages import InputError
 from .inputs import Input, load_model
 from .output import check_image, check_outputs, print_json, write_image
 from .report import as_text, report_of
-from .settings import model_settings, refuse
+from .settings import given, model_settings, refuse
 from .svmlight import columns_of, is_svmlight, read_svmlight
 
 
@@ -34,33 +34,20 @@ def run(args: Namespace) -> None:
     absorbs = bool(args.absorb or split_absorbed(args.formula or "")[1])
     if absorbs and args.cv is not None:
         raise ValueError("--absorb, or a | in the formula, does not go with --cv.")
-    table = Input.of(
-        args,
-        args.files,
-        args.stream or (False if absorbs and len(args.files) == 1 else args.stream),
-    )
+    table = Input.of(args, args.files, args.stream, "Absorbing effects" * absorbs)
     check_outputs([args.save, args.plot], [*table.file_names, args.validation, args.resume])
     check_image(args.plot)
-    roles = _roles(args, table, earlier.schema if earlier else None)
-    codes = [*(roles["categorical"] or ()), *categories_named(args.formula)]
-    if terms := _absorbed(args, table):
-        roles["absorb"] = terms
-        columns = [name for term in terms for name in term]
-        codes += columns
-        if roles["features"] and not args.features:
-            roles["features"] = [name for name in roles["features"] if name not in columns]
+    terms = _absorbed(args, table)
+    absorbed = [name for term in terms for name in term]
+    roles = _roles(args, table, earlier.schema if earlier else None, absorbed)
+    roles |= {"absorb": terms} if terms else {}
+    codes = [*(roles["categorical"] or ()), *categories_named(args.formula), *absorbed]
     if args.validation:
         settings["validation"] = table.read_alike(args.validation, codes), roles["y"]
-    if (
-        args.plot
-        and not table.is_streamed
-        and isinstance(settings.get("solver"), jaxreg.GradientDescent)
-    ):
+    X = table.read(codes)
+    if args.plot and not table.is_streamed and _can_track(settings.get("solver"), X):
         settings["solver"] = replace(settings["solver"], track=True)
-    X, is_default = (
-        table.read(codes),
-        not (args.target or args.formula) and not (earlier and earlier.schema),
-    )
+    is_default = not (args.target or args.formula) and not (earlier and earlier.schema)
     if is_default:
         _refuse_date(table.first_rows([roles["y"]]) if table.is_streamed else X, roles["y"])
 
@@ -111,6 +98,13 @@ def _absorbed(args: Namespace, table: Input) -> list[tuple[str, ...]]:
     return [tuple(table.named(term, "--absorb")) for term in terms]
 
 
+def _can_track(solver: Any, X: Any) -> bool:
+    """Whether it is a descent whose path will take little memory."""
+    if not isinstance(solver, jaxreg.GradientDescent):
+        return False
+    return solver.budget(len(X)) // solver.record_every * X.shape[1] <= 2**25
+
+
 def _untracked(model: Model) -> Model:
     """A path that was kept only to be drawn is not saved."""
     if model.info.path is None:
@@ -148,7 +142,9 @@ def _forward(X: Any, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(rows[:start], rows[start : start + size]) for start in rows[-count * size :: size]]
 
 
-def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, Any]:
+def _roles(
+    args: Namespace, table: Input, earlier: Schema | None, absorbed: list[str]
+) -> dict[str, Any]:
     """The arguments of `fit` that name columns. A resumed fit keeps those that it had."""
 
     def chosen(flag: str, before: Any = None) -> list[str]:
@@ -168,12 +164,16 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
         [c.name for c in columns if all(o.levels for o in columns if o.name == c.name)],
     )
     free = [name for name in table.index if name in categorical] + table.columns
-    free = [name for name in free if name not in excluded and [name] not in terms.values()]
+    free = [
+        name for name in free if name not in excluded + absorbed and [name] not in terms.values()
+    ]
     formula = args.formula or (earlier.formula.text if earlier and earlier.formula else None)
     if formula:
         refuse(args, "target", "does not go with --formula, which names the target")
         if not looks_like_formula(formula):
             raise ValueError("--formula must have the form 'target ~ terms'.")
+        if not has_dot(formula):
+            refuse(args, "exclude", "needs a . in the formula")
     targets = (
         [formula]
         if formula
@@ -195,13 +195,11 @@ def _roles(args: Namespace, table: Input, earlier: Schema | None) -> dict[str, A
         raise ValueError(
             "--weights, --offset, --exposure, --trials and --groups each take one column."
         )
-    # On resuming, the descent itself checks that the rows are the same.
-    missing = "raise" if earlier is None else "impute" if earlier.impute else "drop"
     return {
         "y": targets if len(targets) > 1 else targets[0],
         "features": None if formula and not (has_dot(formula) or args.features) else features,
         "categorical": categorical or None,
-        "missing": args.missing or missing,
+        **given(args, "missing"),
         **{role: names[0] for role, names in terms.items() if names},
     }
 

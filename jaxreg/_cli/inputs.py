@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import jaxreg
+
 from .._data.files.formats import Content
 from .._data.streams.listing import File, first_with_rows, list_files, reader_of
 from .._data.streams.opening import stream
 from .._model.model import Model
-from .._model.saving import load
 from .._runtime.messages import listing
 from .settings import given
 
@@ -33,7 +34,7 @@ def read_options(args: Namespace) -> dict[str, Any]:
 
 
 def load_model(path: str) -> Model:
-    model = load(path)
+    model = jaxreg.load(path)
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds moments, not a model; in Python, fit(moments) makes one.")
     if np.ndim(model.center) != 1:
@@ -73,7 +74,10 @@ class Input:
     is_streamed: bool
 
     @classmethod
-    def of(cls, args: Namespace, paths: Sequence[str], streamed: bool | None) -> "Input":
+    def of(
+        cls, args: Namespace, paths: Sequence[str], streamed: bool | None, whole: str = ""
+    ) -> "Input":
+        """`whole` names whatever needs the rows in memory."""
         for path in paths:
             if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
                 raise ValueError(f"{path} is a pipe or a device; save the rows to a file first.")
@@ -86,6 +90,9 @@ class Input:
         several = len(files) > 1 or bool(files[0].partition)
         if several and streamed is False:
             raise ValueError("Several files are always streamed; leave out --no-stream.")
+        if whole and (several or streamed):
+            raise ValueError(f"{whole} needs all rows in memory: one file, and no --stream.")
+        streamed = False if whole else streamed
         streamed = several or (_is_large(files[0].path) if streamed is None else streamed)
         return cls(paths, files, options | {"index": False}, columns, index, streamed)
 

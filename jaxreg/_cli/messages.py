@@ -8,6 +8,7 @@ from typing import Any
 
 from .._runtime.messages import Explained, Wording
 
+PENALTIES = {"ridge": "Ridge", "lasso": "Lasso", "elasticnet": "ElasticNet"}
 SOLVERS = {
     "exact": "Exact",
     "descent": "GradientDescent",

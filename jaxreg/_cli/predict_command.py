@@ -25,7 +25,9 @@ from .svmlight import columns_of, is_svmlight, read_svmlight
 def run(args: Namespace) -> None:
     model = load_model(args.model)
     if args.kind in ("labels", "probabilities") and not model.loss.classifies:
-        raise ValueError(f"--{args.kind} needs a model fitted with --loss logistic or multinomial.")
+        raise ValueError(
+            f"--{args.kind} needs a model fitted with --loss logistic, probit or multinomial."
+        )
     if args.kind == "intervals":
         refuse(args, "unseen", "does not go with --intervals: a new level has no limits")
     else:
@@ -124,4 +126,6 @@ def _predicted_chunks(
         return pd.concat([chunk.X[kept], found], axis=1)
 
     codes = [*model.coding.text_columns, *(name for name in kept if name not in used)]
-    return Reading(table.read().source, used + kept, codes, every_row=True).each(predicted)
+    return Reading(
+        table.read().source, used + kept or table.columns[:1], codes, every_row=True
+    ).each(predicted)

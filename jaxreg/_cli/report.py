@@ -10,7 +10,7 @@ from .._data.options import columns_named
 from .._data.schema import Schema
 from .._model.display import aligned, printable, settings_in, spelt
 from .._model.model import Model, absorbed_notes, output_names, term_names, term_values
-from .._model.new_rows import default_roles
+from .._model.new_rows import default_roles, usual_missing
 from .._model.scoring import score
 from .._runtime.messages import listing
 
@@ -34,9 +34,7 @@ def report_of(model: Model, X: Any, y: Any, index: list[str], search: Any) -> di
         + (model.fixed.columns if model.fixed else [])
         + columns_named(*default_roles(model))
     )
-    quality = score(
-        model, X, y, weights=schema.weights, missing="drop" if model.schema else "raise"
-    )._asdict()
+    quality = score(model, X, y, weights=schema.weights, missing=usual_missing(model))._asdict()
     n_read = X.n_rows if is_streamed(X) else X.shape[0]
     report = {
         "target": model.targets if model.formula else schema.target,
@@ -120,7 +118,11 @@ def _quality(model: Model, report: dict[str, Any]) -> list[str]:
     shown = ["accuracy", "auc"] if model.loss.classifies else ["r2", "rmse", "mae"]
     if model.loss.homogeneity is None:
         shown.append("deviance" if model.loss.is_likelihood else "loss")
-    rows = [[_LABELS[name], f"{report['score'][name]:.7g}"] for name in shown]
+    # Each of those is fitted exactly, which flatters the figures.
+    note = ", with the rows left out" * bool(
+        model.fixed and model.fixed.n_singletons + model.fixed.n_zero_rows
+    )
+    rows = [[_LABELS[name] + note, f"{report['score'][name]:.7g}"] for name in shown]
     if model.solver.stepwise:
         rows.append(["final loss, scaled", f"{report['scaled_loss']:.7g}"])
         if np.size(watched := model.info.validation_history):

@@ -12,9 +12,8 @@ from .._core.penalties import Penalty
 from .._model.model import Model
 from .._solvers.descent.optimizers import KNOWN_OPTIMIZERS
 from .._solvers.solver import Solver
-from .messages import SOLVERS, flag
+from .messages import PENALTIES, SOLVERS, flag
 
-_PENALTIES = {"ridge": "Ridge", "lasso": "Lasso", "elasticnet": "ElasticNet"}
 _DESCENT_FLAGS = (
     "learning_rate optimizer steps epochs batch_size sampling init patience record_every"
 )
@@ -37,6 +36,8 @@ def model_settings(args: Namespace, earlier: Model | None) -> dict[str, Any]:
     chosen = {"loss": _loss(args), "penalty": _penalty(args), "solver": _solver(args, earlier)}
     chosen |= {"key": args.seed, "intercept": args.intercept}
     settings |= {name: value for name, value in chosen.items() if value is not None}
+    if args.penalty == "none":
+        settings.setdefault("penalty", None)
     if args.scaling:
         settings["scaling"] = None if args.scaling == "none" else args.scaling
     if args.cv is None:
@@ -46,7 +47,6 @@ def model_settings(args: Namespace, earlier: Model | None) -> dict[str, Any]:
     refuse(args, f"resume validation {_DESCENT_FLAGS}", "does not go with --cv")
     if args.penalty == "none":
         refuse(args, "alphas one_se", "needs a penalty")
-        settings["penalty"] = None
     if args.forward:
         refuse(args, "groups seed", "does not go with --forward")
     if args.alphas:
@@ -92,7 +92,7 @@ def _penalty(args: Namespace) -> Penalty | None:
         refuse(args, "l1_ratio", f"belongs to --penalty elasticnet, not {name}")
     if args.alpha is None and args.cv is None:
         raise ValueError(f"--penalty {name} needs its strength: --alpha, or --cv 10 to choose it.")
-    return getattr(jaxreg, _PENALTIES[name])(**given(args, "alpha l1_ratio"), **each)
+    return getattr(jaxreg, PENALTIES[name])(**given(args, "alpha l1_ratio"), **each)
 
 
 def _solver(args: Namespace, earlier: Model | None) -> Solver | None:

@@ -10,6 +10,7 @@ import jaxreg
 from .._data.inputs import is_streamed
 from .._model.display import aligned, printable
 from .._model.model import Model
+from .._model.new_rows import default_roles
 from .inputs import Input, load_model
 from .output import check_image, check_outputs, print_json, write_image
 from .settings import given
@@ -18,8 +19,10 @@ from .svmlight import columns_of, is_svmlight, read_svmlight
 
 def run(args: Namespace) -> None:
     model = load_model(args.model)
-    streamed = args.stream if model.fixed is None else bool(args.stream)
-    table = None if is_svmlight(args, args.files) else Input.of(args, args.files, streamed)
+    whole = "--effects" if args.effects else "A model with absorbed effects" if model.fixed else ""
+    table = (
+        None if is_svmlight(args, args.files) else Input.of(args, args.files, args.stream, whole)
+    )
     check_outputs([args.plot], [args.model, *(table.file_names if table else ())])
     check_image(args.plot)
     summary, X, rows = summary_of(model, table, args)
@@ -27,6 +30,8 @@ def run(args: Namespace) -> None:
     tables = {"terms": summary.terms} if args.terms else {}
     if args.effects:
         known = given(args, "offset exposure level")
+        if args.weights_are == "count":
+            known["weights"] = args.weights or default_roles(model).weights
         tables["effects"] = jaxreg.marginal_effects(model, X, summary=summary, **known)
     if args.json:
         more = {name: _records(own) for name, own in tables.items()}
@@ -41,9 +46,8 @@ def run(args: Namespace) -> None:
         print("\n\n".join(parts), flush=True)
     if args.plot:
         panels = [partial(jaxreg.plot.coefficients, summary)]
-        if (
-            model.loss.is_likelihood and not model.fixed and not is_streamed(X)
-        ):  # It has a number for every row.
+        has_influence = model.loss.is_likelihood and not model.loss.coupled and not model.fixed
+        if has_influence and not is_streamed(X):  # It has a number for every row.
             panels += _influence_panels(jaxreg.influence(model, X, **rows))
         write_image(panels, args.plot)
 

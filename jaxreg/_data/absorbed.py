@@ -8,6 +8,8 @@ import numpy as np
 
 from .terms import Label
 
+LEAST_EFFECT = -500.0
+"""The effect that stands for -inf, so that a count of 0 has a loss of 0."""
 TAG = "absorb"
 
 

@@ -69,7 +69,8 @@ def _typical(table: Table, values: Any, dtype: np.dtype) -> np.ndarray:
     if not _would_narrow(values, dtype) or not values.size:
         return np.zeros(values.shape[1:], dtype)
     if isinstance(table.weights, np.ndarray) and (table.weights > 0).any():
-        values = values[table.weights > 0]
+        counted = np.flatnonzero(table.weights > 0)
+        values = values[counted[:: max(1, len(counted) // 1024)]]
     return np.nan_to_num(np.median(values[:: max(1, len(values) // 1024)], axis=0)).astype(dtype)
 
 

@@ -81,9 +81,10 @@ def _parts(table: Table, schema: Schema | None) -> Iterator[tuple[str, Any, Any]
     """Each numeric array, with the argument that it came from and the names of its columns."""
     width = sum(piece.shape[1] for piece in table.numbers)
     names = [c.name for c in schema.columns if c.kind != "category"] if schema else range(width)
+    stop = 0
     for piece in table.numbers:
-        yield "X", names[: piece.shape[1]], piece
-        names = names[piece.shape[1] :]
+        start, stop = stop, stop + piece.shape[1]
+        yield "X", names[start:stop], piece
     for name in ("y", "weights", "offset"):
         if (values := getattr(table, name)) is not None:
             label = table.targets if name == "y" else schema and getattr(schema, name)

@@ -10,7 +10,7 @@ import numpy as np
 from .._core.loss import Loss
 from .._runtime.messages import InputError, InputWarning, Message, column_named, warn
 from .._runtime.pytrees import is_traced
-from .schema import Schema, plain
+from .schema import Schema, plain, ranks_in
 from .table import Table
 from .terms import Label
 
@@ -18,7 +18,7 @@ from .terms import Label
 def learn_classes(table: Table, loss: Loss) -> tuple[Label, ...] | None:
     """The labels that y holds, in their declared or else sorted order, if the loss classifies."""
     classes = _sorted_classes(table, loss)
-    places = {key: i for i, label in enumerate(table.class_order) for key in (label, str(label))}
+    places = ranks_in(table.class_order)
     if classes is None or not places.keys() >= set(classes):
         return classes
     return tuple(sorted(classes, key=places.__getitem__))
@@ -155,7 +155,9 @@ def with_class_numbers(table: Table, classes: tuple[Label, ...] | None) -> Table
     if classes is None or (not is_text and classes == tuple(range(len(classes)))):
         return table
     places = {label: place for place, label in enumerate(classes)}
-    numbers = np.array([places.get(label, -1) for label in np.ravel(y).tolist()], np.int32)
+    flat = np.ravel(y)
+    found, which = (flat, slice(None)) if is_text else np.unique(flat, return_inverse=True)
+    numbers = np.array([places.get(label, -1) for label in found.tolist()], np.int32)[which]
     numbers = numbers.reshape(len(y), -1)
     if table.weights is not None:
         numbers[np.asarray(table.weights) == 0] = 0

@@ -134,6 +134,11 @@ def declared_order(values: object) -> tuple[Label, ...]:
     return ()
 
 
+def ranks_in(order: tuple[Label, ...]) -> dict[Label, int]:
+    """Each label's place in a declared order, also under its text."""
+    return {key: i for i, label in enumerate(order) for key in (label, str(label))}
+
+
 def is_frame(X: object) -> bool:
     """Whether `X` has named columns: pandas, Polars, Arrow, a dict or a list of dicts."""
     if type(X) is np.ndarray or is_sparse(X):

@@ -155,7 +155,10 @@ def in_target_order(table: Table, targets: Label) -> Table:
     if table.y is None or table.y.ndim == 1 or len(names) != len(targets):
         return table
     if set(names) == set(targets) and len(set(names)) == len(names):
-        return replace(table, y=table.y[:, list(map(names.index, targets))], targets=targets)
+        order, offset = list(map(names.index, targets)), table.offset
+        if offset is not None and n_columns(offset) > 1:  # Its columns go with those of y.
+            offset = offset[:, order]
+        return replace(table, y=table.y[:, order], offset=offset, targets=targets)
     if len(names) == 1 or tuple(range(len(names))) in (names, targets):
         return table  # Numbered columns have no names to go by.
     raise InputError(

@@ -9,7 +9,7 @@ Baselines: TypeAlias = Literal["all", "later", "none"]
 """Which categories leave out their first level: all, all but the first category, or none."""
 
 MAX_WIDTH = 5_000
-"""The most design columns that the categories of a frame may expand to, all together."""
+"""The most design columns that a frame's categories, or all of a formula's terms, may expand to."""
 
 
 VALUE = ...

@@ -10,7 +10,7 @@ from .._core.loss import Loss
 from .._core.losses import Poisson
 from .._core.scaling import Statistics
 from .._core.status import Status
-from .._data.absorbed import FixedEffects, tags_of
+from .._data.absorbed import LEAST_EFFECT, FixedEffects, tags_of
 from .._data.coding import Coding
 from .._data.dataset import InMemory
 from .._data.formulas.syntax import split_absorbed
@@ -140,10 +140,10 @@ def _all_effects(panel: Panel, pruning: Pruning, found: Absorption) -> tuple[np.
     if pruning.singletons:
         bare: Any = {"effects": 0 * within.effects, "at_center": np.full(1, at_center)}
         lacks = panel.rows.map(shortfall, replace(within, **bare))
+        effects[pruning.empty] = LEAST_EFFECT
         for rows, levels in reversed(pruning.singletons):
-            effects[levels] = np.nan_to_num(lacks[rows]) - sum(
-                effects[own[rows]] for own in panel.codes
-            )
+            others = sum(effects[own[rows]] for own in panel.codes)
+            effects[levels] = np.maximum(lacks[rows], LEAST_EFFECT) - others
             is_known[[own[rows] for own in panel.codes]] = True
     if pruning.empty.any():
         rows = np.logical_or.reduce([pruning.empty[own] for own in panel.codes])

@@ -95,9 +95,7 @@ class Model(Fitted):
 
         if np.ndim(self.center) != 1:
             raise ValueError("This model holds many fits; pick one, as in models[0].")
-        table = pd.DataFrame(
-            term_values(self), term_names(self), pd.Index(output_names(self), tupleize_cols=False)
-        )
+        table = pd.DataFrame(term_values(self), term_names(self), output_index(self))
         return table.iloc[:, 0] if self.coef.ndim == 1 else table
 
     @property
@@ -153,6 +151,12 @@ def term_values(model: Model) -> np.ndarray:
     """A row for each of `term_names`, and a column for each of `output_names`."""
     coef = np.asarray(model.coef).reshape(len(model.center), np.size(model.intercept))
     return np.vstack([np.ravel(model.intercept), coef]) if model.provenance.intercept else coef
+
+
+def output_index(model: Model) -> Any:
+    import pandas as pd
+
+    return pd.Index(output_names(model), tupleize_cols=False)
 
 
 def output_names(model: Model) -> list[Any]:

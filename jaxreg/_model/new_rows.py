@@ -21,7 +21,7 @@ from .._data.options import DataOptions, Roles, role_of
 from .._data.placement import Placement, place
 from .._data.schema import is_frame
 from .._runtime.messages import InputError
-from .._runtime.pytrees import is_traced, pytree, static
+from .._runtime.pytrees import cast, is_traced, pytree, static
 from .model import Model
 
 
@@ -55,6 +55,10 @@ class Predictor:
 
     def in_own_units(self, values: jax.Array) -> jax.Array:
         return undone(self.transform, values, jnp)
+
+    def mean(self, linear: jax.Array) -> jax.Array:
+        """What `predict` gives."""
+        return self.in_own_units(cast(self.loss, linear.dtype).mean(linear))
 
     def batch(self, block: Block[Design]) -> Batch:
         X = WithIntercept(centred(block.X, self.center.astype(block.y.dtype)), True)
@@ -118,6 +122,11 @@ def data_for(
     roles, defaults = known_terms(model, X, options.roles, has_y), default_roles(model)
     defaults = Roles(defaults.y if has_y else None, defaults.weights if has_weights else None)
     return matching_data(X, options.with_roles(roles), model.coding, defaults, has_y)
+
+
+def usual_missing(model: Model) -> str:
+    """Where rows are only described, a frame's incomplete ones are left out."""
+    return "drop" if model.schema else "raise"
 
 
 def default_roles(model: Model) -> Roles:

@@ -18,7 +18,6 @@ from .._data.sparse.matrices import filled_in, is_sparse
 from .._data.table import Table
 from .._runtime.messages import InputError
 from .._runtime.modes import in_usual_modes
-from .._runtime.pytrees import cast
 from .model import Model
 from .new_rows import NewRows, Predictor, data_for, require_one_model
 
@@ -53,11 +52,9 @@ def predict(
     """
     require_one_model(model)
     check_output(output, model.loss)
-    X = np.asarray(X) if isinstance(X, int | float) else X
-    X = filled_in(X) if is_sparse(X) and X.ndim == 1 else X
-    one_row = getattr(X, "ndim", None) == 0 or is_one_row(model, X)
+    X, one_row = as_rows(model, X)
     options = DataOptions(Roles(None, None, offset, exposure, trials), unseen=unseen)
-    data = data_for(model, as_one_row(X) if one_row else X, options, has_y=False)
+    data = data_for(model, X, options, has_y=False)
 
     def predicted(table: Table) -> Any:
         new = NewRows.of(model, InMemory(table, data.coding))
@@ -98,10 +95,10 @@ def _linear(block: Block, predictor: Predictor) -> jax.Array:
 
 def _mean(block: Block, predictor: Predictor) -> jax.Array:
     own = predictor.linear(replace(block, offset=None))
-    mean = cast(predictor.loss, own.dtype).mean(own if block.offset is None else own + block.offset)
+    mean = predictor.mean(own if block.offset is None else own + block.offset)
     # A link may map infinity to a finite mean. That is right for the log of an exposure of 0, but
     # would hide a bad feature.
-    return jnp.where(jnp.isfinite(own), predictor.in_own_units(mean), jnp.nan)
+    return jnp.where(jnp.isfinite(own), mean, jnp.nan)
 
 
 def _label(block: Block, predictor: Predictor) -> jax.Array:
@@ -124,12 +121,17 @@ def _all_finite(values: Any) -> bool:
     return bool((np if isinstance(values, np.ndarray) else jnp).isfinite(values).all())
 
 
-def as_one_row(X: Any) -> Any:
-    return X[None] if hasattr(X, "ndim") else [X]
+def as_rows(model: Model, X: Any) -> tuple[Any, bool]:
+    """X with a row axis, and whether it was one row that had none."""
+    X = np.asarray(X) if isinstance(X, int | float) else X
+    X = filled_in(X) if is_sparse(X) and X.ndim == 1 else X
+    if getattr(X, "ndim", None) == 0 or _is_one_row(model, X):
+        return X[None] if hasattr(X, "ndim") else [X], True
+    return X, False
 
 
-def is_one_row(model: Model, X: Any) -> bool:
-    if not isinstance(model, Model) or is_frame(X):
+def _is_one_row(model: Model, X: Any) -> bool:
+    if is_frame(X):
         return False
     if isinstance(X, list | tuple):
         flat = bool(X) and np.ndim(X[0]) == 0

@@ -14,8 +14,8 @@ from .._data.schema import is_frame
 from .._data.table import row_index
 from .._runtime.modes import in_usual_modes
 from .._runtime.pytrees import cast
-from .model import Model, output_names
-from .new_rows import NewRows, Predictor, data_for, require_one_model
+from .model import Model, output_index
+from .new_rows import NewRows, Predictor, data_for, require_one_model, usual_missing
 
 
 class RowFigures(NamedTuple):
@@ -67,7 +67,7 @@ def residuals(
         return values
     import pandas as pd
 
-    index, names = row_index(new.data.outline), pd.Index(output_names(model), tupleize_cols=False)
+    index, names = row_index(new.data.outline), output_index(model)
     return (
         pd.Series(values, index, name="residual") if is_flat else pd.DataFrame(values, index, names)
     )
@@ -78,7 +78,7 @@ def row_figures(
 ) -> tuple[NewRows, RowFigures]:
     require_in_memory(X)
     require_one_model(model)
-    options = DataOptions(roles, missing=missing or ("drop" if model.schema else "raise"))
+    options = DataOptions(roles, missing=missing or usual_missing(model))
     new = NewRows.of(model, data_for(model, X, options, has_weights=True))
     with new.placement.scope():
         figures = new.map(_figures, new.placement.origin.weight_unit or 1.0)

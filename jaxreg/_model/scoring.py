@@ -76,7 +76,8 @@ def score(
 ) -> Score:
     """Compare a model's predictions with y, which defaults to the training target's column in X.
 
-    `missing="drop"` leaves out incomplete rows. The other options are those of `fit` and `predict`.
+    The fit's weights are not used unless they are given. `missing="drop"` leaves out incomplete
+    rows. The other options are those of `fit` and `predict`.
     """
     data = data_for(
         model,

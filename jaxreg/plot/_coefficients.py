@@ -36,7 +36,10 @@ def coefficients(
         table, names = fitted.table, tuple(fitted.vif.index)
         outputs = list(table.index.unique(0)) if table.index.nlevels > 1 else [""]
         values, upper = (
-            table[column].to_numpy().reshape(len(outputs), -1).T[-len(names) :]
+            table[column]
+            .to_numpy()
+            .reshape(len(outputs), -1)
+            .T[len(table) // len(outputs) - len(names) :]
             for column in ("coef", "upper")
         )
         if fitted.ratio:

@@ -46,8 +46,7 @@ def loss_curves(
         models: A model, or a dict of them by their names in the legend. A model may hold many
             fits, as from `jax.vmap` over keys.
         X: The rows of the fit, with `y`, `weights` and `offset` as for `summarize`. With them, a
-            run
-            that had `track=True` gets its true loss, and the least loss is known for any model.
+            run that had `track=True` gets its true loss, and any model its least loss.
         band: The share of many fits that lie within the band at each step.
     """
     if not 0 <= band <= 1:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._analysis.subsets import weights_of
 from .._core.loss import Loss
 from .._data.options import Roles
 from .._model.model import Model, output_names
@@ -34,12 +35,13 @@ def predictions(
     For a classifier, each point is a tenth of the rows: their mean probability of a class against
     their share of it.
     """
-    rows, what = _rows_of(model, X, Roles(y, None, offset, exposure, trials)), _target(model)
+    rows, weights = _rows_of(model, X, Roles(y, None, offset, exposure, trials))
+    what = _target(model)
     labels = ("predicted probability", "observed share") if model.loss.classifies else None
     ax = axes_for(
         ax, "Predicted against actual", *labels or (f"predicted {what}", f"actual {what}")
     )
-    _draw(ax, model, rows, rows.actual)
+    _draw(ax, model, rows, rows.actual, weights)
     middle = float(np.median(rows.predicted))
     ax.axline((middle, middle), slope=1, **GUIDE)
     return ax
@@ -60,7 +62,7 @@ def residuals(
     Counts and amounts get deviance residuals, whose spread should not grow with the prediction,
     and classifiers the mean residual in each tenth of the rows.
     """
-    rows = _rows_of(model, X, Roles(y, None, offset, exposure, trials))
+    rows, weights = _rows_of(model, X, Roles(y, None, offset, exposure, trials))
     kind, heights = (
         ("deviance residual", rows.deviance)
         if _has_deviance(model.loss)
@@ -70,7 +72,7 @@ def residuals(
         kind, heights = f"residual of the {model.transform}", rows.working
     labels = ("predicted probability", "mean residual") if model.loss.classifies else None
     ax = axes_for(ax, "Residuals", *labels or (f"predicted {_target(model)}", kind))
-    _draw(ax, model, rows, heights)
+    _draw(ax, model, rows, heights, weights)
     ax.axhline(0, **GUIDE)
     return ax
 
@@ -120,7 +122,7 @@ def qq(
     """
     from scipy.special import ndtri
 
-    rows = _rows_of(model, X, Roles(y, weights, offset, exposure, trials))
+    rows, _ = _rows_of(model, X, Roles(y, weights, offset, exposure, trials))
     ax = axes_for(
         ax,
         "Normal Q-Q",
@@ -138,11 +140,13 @@ def qq(
     return ax
 
 
-def _rows_of(model: Model, X: Any, roles: Roles) -> RowFigures:
-    rows = RowFigures(*map(np.asarray, row_figures(model, X, roles)[1]))
+def _rows_of(model: Model, X: Any, roles: Roles) -> tuple[RowFigures, np.ndarray]:
+    """With their weights, which include any trials."""
+    new, figures = row_figures(model, X, roles)
+    rows = RowFigures(*map(np.asarray, figures))
     if not len(rows.actual):
         raise ValueError("X has no complete rows to draw.")
-    return rows
+    return rows, weights_of(new.data.outline)
 
 
 def _target(model: Model) -> str:
@@ -154,12 +158,17 @@ def _has_deviance(loss: Loss) -> bool:
     return loss.is_likelihood and not loss.classifies and not loss.quadratic
 
 
-def _draw(ax: "Axes", model: Model, rows: RowFigures, heights: np.ndarray) -> None:
+def _draw(
+    ax: "Axes", model: Model, rows: RowFigures, heights: np.ndarray, weights: np.ndarray
+) -> None:
     marks: list[Any] = []
     for x, y, residual in zip(rows.predicted.T, heights.T, rows.deviance.T, strict=True):
         if model.loss.classifies:
-            bins = np.array_split(np.argsort(x), min(_BINS, len(x)))
-            marks += ax.plot(*np.transpose([(x[own].mean(), y[own].mean()) for own in bins]), "o-")
+            order = np.argsort(x)
+            order = order[weights[order] > 0]
+            bins = np.array_split(order, min(_BINS, len(order)))
+            means = [np.average([x[own], y[own]], axis=1, weights=weights[own]) for own in bins]
+            marks += ax.plot(*np.transpose(means), "o-")
         else:
             shown = _thinned(np.abs(residual))
             marks.append(ax.scatter(x[shown], y[shown], 14, **_point_style(len(shown))))

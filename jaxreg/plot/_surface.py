@@ -11,7 +11,7 @@ from .._core.status import Status
 from .._data.centring import Origin
 from .._data.options import DataOptions, Roles
 from .._model.model import Model
-from .._model.new_rows import data_for
+from .._model.new_rows import data_for, usual_missing
 from .._model.task import Request, Task
 from .._runtime.messages import InputError
 from .._runtime.modes import eagerly
@@ -50,7 +50,7 @@ class Surface:
 
     def __init__(self, model: Model, X: Any, roles: Roles) -> None:
         self.model = model = first_of(model)
-        options = DataOptions(roles, missing="drop" if model.schema else "raise")
+        options = DataOptions(roles, missing=usual_missing(model))
         with eagerly(np.float64):
             data = data_for(model, X, options, has_weights=True).measured(
                 model.loss, model.at_center.size, False

@@ -240,7 +240,8 @@ def fit_groups(
 ) -> Groups:
     """Fit a model to each group of rows that agree in the column, or list of columns, `by`.
 
-    The other arguments are those of `fit`, and each group's model is that of `fit` on its rows.
+    The other arguments are those of `fit`, and each group's model is that of `fit` on its rows,
+    except that a formula's knots and polynomials are learned from all rows.
     A fit that fails has NaN coefficients and its own status, and one warning lists all such.
 
     >>> rows = {"shop": list("aabb"), "x": [1, 2, 1, 2], "y": [1, 3, 5, 4]}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from ..._data.formulas.expansion import row_products
@@ -121,12 +122,12 @@ class GroupLevels:
         if own.all():
             return replace(model, schema=schema)
         if (covariance := model.covariance) is not None:
-            root: Any = np.linalg.qr(
-                covariance.root[own].T, mode="r"
-            )  # Square again, with the same product.
             covariance = replace(
                 covariance,
-                root=root.T,
+                root=_among(covariance.root, own),
+                information=jax.tree.map(
+                    lambda a: _among(a, np.r_[True, own]), covariance.information
+                ),
                 drift=covariance.drift[own],
                 withheld=covariance.withheld[own],
             )
@@ -145,3 +146,9 @@ class GroupLevels:
     @property
     def _categories(self) -> list[Column]:
         return [column for column in self.schema.columns if column.levels]
+
+
+def _among(root: Any, kept: np.ndarray) -> Any:
+    """Some rows of a factor, made square again with the same `root @ root.T`."""
+    triangle: Any = np.linalg.qr(np.asarray(root)[..., kept, :].mT, mode="r")
+    return triangle.mT

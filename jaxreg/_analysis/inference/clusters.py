@@ -1,5 +1,6 @@
 """Gradients that are related: within clusters, or between rows that are near in time."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
@@ -141,7 +142,10 @@ def _labelled_sums(
     sums = np.vstack(list(_cluster_sums(new.placement.rows(table), point, counted, codes)))
     firsts = counted[np.unique(codes, return_index=True)[1]]
     # One file may hold the cluster 7 as a number, and another as text.
-    labels = ([str(label).removesuffix(".0") for label in table.tags[way][firsts]] for way in ways)
+    labels = (
+        [re.sub(r"^(-?\d+)\.0$", r"\1", str(label)) for label in table.tags[way][firsts]]
+        for way in ways
+    )
     return _added(pd.DataFrame(sums, list(map(repr, zip(*labels, strict=True)))))
 
 

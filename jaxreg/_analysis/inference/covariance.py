@@ -40,13 +40,13 @@ def kind_of(cov: str | None, loss: Loss, clustered: bool, lags: Any) -> str:
     check_choice("cov", cov := cov or ("cluster" if clustered else usual), KINDS)
     if cov == "cluster" and not clustered:
         raise InputError("`cov='cluster'` needs `cluster`: a label for each row, or a column name.")
-    if clustered and cov.startswith("H"):
+    if clustered and cov != "cluster":
         raise InputError(
             "`cov={cov!r}` knows no clusters; use `cov='cluster'` with `cluster`.", cov=cov
         )
     if lags is not None and (cov != "HAC" or not isinstance(lags, int | np.integer) or lags < 0):
         raise InputError("`lags` must be a whole number from 0 up, and goes with `cov='HAC'`.")
-    return "cluster" if clustered else cov
+    return cov
 
 
 def covariance_of(optimum: Optimum, kind: str, ways: list[str], lags: int | None) -> Sandwich:

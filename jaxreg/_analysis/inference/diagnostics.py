@@ -8,7 +8,7 @@ import pandas as pd
 from ..._data.inputs import require_in_memory
 from ..._data.options import Roles
 from ..._data.table import row_index
-from ..._model.model import Model, output_names
+from ..._model.model import Model, output_index
 from ..._model.new_rows import require_one_model
 from ..._runtime.modes import in_usual_modes
 from . import sums
@@ -63,7 +63,7 @@ def influence(
     values = np.stack([fitted, residual, leverage, standardized, distance], axis=1)
     columns: Any = ["fitted", "residual", "leverage", "standardized", "cooks_distance"]
     if len(values) > 1:
-        targets = pd.Index(output_names(model), tupleize_cols=False)
+        targets = output_index(model)
         columns = pd.MultiIndex.from_product([targets, columns])
     index = row_index(table)
     index = index if values.shape[2] == len(index) else index[counted]

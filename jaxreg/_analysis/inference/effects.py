@@ -5,6 +5,7 @@ Each effect is a function of θ, so its error comes from its gradient, which JAX
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import jax
@@ -15,15 +16,15 @@ from ..._core.block import Block
 from ..._core.design import WithIntercept
 from ..._data.formulas.expansion import RawColumns
 from ..._data.inputs import require_in_memory
-from ..._data.options import DataOptions, Roles
+from ..._data.options import DataOptions, Roles, columns_named
 from ..._data.schema import Schema
 from ..._data.sparse.matrices import is_sparse
 from ..._data.table import Table, on_host, take
-from ..._model.model import Model, output_names
-from ..._model.new_rows import NewRows, Predictor, data_for, default_roles
+from ..._model.model import Model, output_index
+from ..._model.new_rows import NewRows, Predictor, data_for, default_roles, usual_missing
+from ..._model.prediction import KERNELS
 from ..._runtime.messages import InputError
 from ..._runtime.modes import in_usual_modes
-from ..._runtime.pytrees import cast
 from .hypotheses import require_summary
 from .intervals import roots_of, unit_of
 from .sample import check_level, check_model, refuse_absorbed
@@ -66,9 +67,10 @@ def marginal_effects(
     require_in_memory(X)
     if is_sparse(X):
         raise TypeError("marginal_effects needs a frame or a dense X.")
+    _refuse_moving_offset(model, offset, exposure)
     options = DataOptions(
         Roles(None, weights, offset, exposure),
-        missing=missing or ("drop" if model.schema else "raise"),
+        missing=missing or usual_missing(model),
     )
     data = data_for(model, X, options, has_y=False)
     new, table = NewRows.of(model, data, may_move=False), on_host(data.outline)
@@ -90,11 +92,26 @@ def marginal_effects(
     if not names:
         raise InputError("The model has no column whose effect could be measured.")
     variances, freedom = _variances(model, X, summary, gradients)
-    if len(outputs := output_names(model)) > 1:
-        names = pd.MultiIndex.from_product([pd.Index(outputs, tupleize_cols=False), names])
+    if len(outputs := output_index(model)) > 1:
+        names = pd.MultiIndex.from_product([outputs, names])
     with np.errstate(divide="ignore", invalid="ignore"):
         tests = table_of_tests(effects.T.ravel(), np.sqrt(variances.T.ravel()), freedom, level)
     return pd.DataFrame(tests, names, ["effect", *COLUMNS[1:]])
+
+
+def _refuse_moving_offset(model: Model, offset: Any, exposure: Any) -> None:
+    """An effect is that of the terms alone, which is not the change in `predict` then."""
+    usual, features = default_roles(model), model.coding.named.names
+    for option, given in ("offset", offset), ("exposure", exposure):
+        for name in columns_named(getattr(usual, option) if given is None else None):
+            if name in features:
+                raise InputError(
+                    "{column!r} is a feature and also makes the {word}. Pass `{option}`, which is "
+                    "then held fixed.",
+                    column=name,
+                    option=option,
+                    word=option,
+                )
 
 
 def _effects(new: NewRows, schema: Schema, table: Table) -> Iterator[tuple[str, Any, Any]]:
@@ -115,14 +132,29 @@ def _effects(new: NewRows, schema: Schema, table: Table) -> Iterator[tuple[str, 
         return fold(_mean, expand(replace(table, codes=tuple(codes))))
 
     design = expand(table)
-    linear = placement.rows(design).map(_linear, predictor)
-    for column in schema.columns:
+    linear = placement.rows(design).map(KERNELS["linear"], predictor)
+
+    @cache
+    def by_output() -> list[np.ndarray]:
+        """The slope along each output's linear prediction, and its gradient."""
+        units = np.eye(linear.shape[1], dtype=linear.dtype)
+        each = (fold(_slope_by_design, design, np.broadcast_to(u, linear.shape)) for u in units)
+        return [np.stack(parts) for parts in zip(*each, strict=True)]
+
+    for number, column in enumerate(schema.columns):
         if column.levels:
             first, *others = (
                 at_level(raw.categories[column.name][0], i) for i in range(len(column.levels))
             )
             for name, own in zip(column.level_names[1:], others, strict=True):
                 yield name, own[0] - first[0], own[1] - first[1]
+            continue
+        if schema.formula is None:  # It moves the linear prediction by its coefficient alone.
+            (slopes, gradients), place = by_output(), schema.terms[number].place.start
+            coef = np.asarray(predictor.theta)[place]
+            gradient = np.tensordot(coef, gradients, 1)
+            gradient[:, place] += slopes.T
+            yield str(column.name), coef @ slopes, gradient
             continue
         moved = (
             (x + 1j * _STEP if name == column.name else x)[:, None]
@@ -141,10 +173,6 @@ def _imaginary_part(table: Table) -> Table:
     return replace(table, numbers=numbers, values=own)
 
 
-def _linear(block: Block, predictor: Predictor) -> jax.Array:
-    return predictor.linear(block)
-
-
 def _change(block: Block, predictor: Predictor) -> jax.Array:
     return WithIntercept(block.X, False).times(predictor.theta.astype(block.weights.dtype))
 
@@ -152,11 +180,8 @@ def _change(block: Block, predictor: Predictor) -> jax.Array:
 def _with_gradient(block: Block, predictor: Predictor, values: Any) -> tuple[jax.Array, jax.Array]:
     """The total of `values(mean, predictor)`, and its Jacobian by θ."""
 
-    def mean(linear: jax.Array) -> jax.Array:
-        return predictor.in_own_units(cast(predictor.loss, linear.dtype).mean(linear))
-
     def total(theta: jax.Array) -> jax.Array:
-        return block.total(values(mean, replace(predictor, theta=theta)))
+        return block.total(values(predictor.mean, replace(predictor, theta=theta)))
 
     theta = predictor.theta.astype(block.weights.dtype)
     return total(theta), jax.jacrev(total)(theta)

@@ -16,13 +16,12 @@ from ..._data.placement import Placement
 from ..._data.schema import is_frame
 from ..._data.table import row_index
 from ..._model.display import spelt
-from ..._model.model import Model, output_names
+from ..._model.model import Model, output_index
 from ..._model.new_rows import NewRows, Predictor, data_for, undone
 from ..._model.null_space import null_space
-from ..._model.prediction import as_one_row, expected_successes, is_one_row
+from ..._model.prediction import as_rows, expected_successes
 from ..._runtime.messages import InputError, Message, RankWarning, warn
 from ..._runtime.modes import in_usual_modes
-from ..._runtime.pytrees import cast
 from ..._solvers.training import Covariance
 from .basis import bordered
 from .sample import are_counts, check_level, check_model, refuse_absorbed, too_few_rows
@@ -63,9 +62,7 @@ def predict_interval(
     refuse_absorbed(model, "predict_interval")
     covariance, counts = covariance_in(model), are_counts(weights_are)
     unit, freedom = unit_of(model, counts)
-    new, precision = _rows_and_precisions(
-        model, as_one_row(X) if is_one_row(model, X) else X, roles, counts
-    )
+    new, precision = _rows_and_precisions(model, as_rows(model, X)[0], roles, counts)
     reach, noise = quantile(level, freedom) * unit, unit.astype(new.placement.dtype)
     with new.placement.scope():
         spread = _spread_of(model, covariance, new.placement)
@@ -85,9 +82,7 @@ def predict_interval(
     values[:, 1:] = np.where(beyond[0], np.nan, values[:, 1:])
     names: Any = list(columns)
     if len(values) > 1:
-        names = pd.MultiIndex.from_product(
-            [pd.Index(output_names(model), tupleize_cols=False), names]
-        )
+        names = pd.MultiIndex.from_product([output_index(model), names])
     table = new.data.outline
     values = expected_successes(values.reshape(len(names), -1).T, table, "mean")
     return pd.DataFrame(values, row_index(table), names)
@@ -231,11 +226,7 @@ def _figures(
 ) -> jax.Array:
     """For each row and target: the linear prediction, its variance in units, whether it cannot be
     estimated, and the mean with its error and limits."""
-
-    def mean(linear: jax.Array) -> jax.Array:
-        return predictor.in_own_units(cast(predictor.loss, linear.dtype).mean(linear))
-
-    X, linear = predictor.batch(block).X, predictor.linear(block)
+    X, linear, mean = predictor.batch(block).X, predictor.linear(block), predictor.mean
     distance = jax.lax.map(partial(squared_lengths, X), spread.root).T
     beyond = jnp.zeros(len(distance), bool)
     if spread.lost is not None:

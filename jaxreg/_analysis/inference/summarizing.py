@@ -57,7 +57,8 @@ def summarize(
         exponentiate: Whether the table has odds ratios or rate ratios, and their limits.
         level: The coverage of the confidence limits.
         use_t: Whether to use Student's t, and not the normal distribution. By default only
-            classical least squares does, as in statsmodels, and with absorbed effects any.
+            classical least squares does, as in statsmodels, and least squares with absorbed
+            effects under any `cov`.
         missing: "raise" or "drop". By default, the rows that the fit dropped are dropped again.
 
     >>> from jaxreg import fit
@@ -181,24 +182,26 @@ def _ratio_of(model: Model) -> str:
 def _figures(optimum: Optimum) -> dict[str, Any]:
     """Those of a likelihood. An estimated θ counts as a parameter."""
     model, total = optimum.sample.model, optimum.weight * optimum.y_scale**2
-    likelihood, null = log_likelihood(optimum), null_deviance(optimum)
+    # With absorbed effects, the null model would be another than its name says.
+    likelihood, null = (
+        log_likelihood(optimum),
+        null_deviance(optimum) if optimum.sample.levels is None else None,
+    )
     n_params = optimum.n_params + optimum.sample.n_absorbed + (model.estimate is not None)
     figures = {
         "deviance": optimum.deviance * total,
-        "null_deviance": null * total,
         "dispersion": optimum.dispersion * optimum.y_scale**2,
         "log_likelihood": likelihood,
         "aic": 2 * n_params - 2 * likelihood,
         "bic": np.log(optimum.n_obs) * n_params - 2 * likelihood,
     }
     with np.errstate(divide="ignore", invalid="ignore"):
-        gain = (null - optimum.deviance) * total / 2
-        of_null = null * total / 2 if optimum.has_dispersion else gain - likelihood
-        figures["pseudo_r2"] = gain / of_null
+        if null is not None:
+            gain = (null - optimum.deviance) * total / 2
+            of_null = null * total / 2 if optimum.has_dispersion else gain - likelihood
+            figures |= {"null_deviance": null * total, "pseudo_r2": gain / of_null}
         if not optimum.has_dispersion and (model.loss.has_log_link or model.provenance.has_trials):
             figures["pearson_dispersion"] = optimum.pearson * total / optimum.df_resid
-    if optimum.sample.levels is not None:  # These would be of other null models than they say.
-        del figures["null_deviance"], figures["pseudo_r2"]
     return figures
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -136,10 +136,12 @@ def splits_in_memory(task: Task, folds: Folds, X: Any) -> Splits:
             return weights * (numbers != fold)
         return weights * np.bincount(trains[fold], minlength=table.n_rows)
 
+    @cache
+    def fills(fold: int) -> np.ndarray:
+        return imputed_means(gapped or (), training_weights(fold))
+
     def table_for(fold: int) -> Table:
-        if gapped is None:
-            return table
-        return replace(table, numbers=filled(gapped, imputed_means(gapped, training_weights(fold))))
+        return table if gapped is None else replace(table, numbers=filled(gapped, fills(fold)))
 
     def training(fold: int) -> Rows:
         return placement.rows(replace(table_for(fold), weights=training_weights(fold)))

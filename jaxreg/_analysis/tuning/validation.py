@@ -216,7 +216,8 @@ def _pooled_score(
         total = total._replace(errors=replace(total.errors, shift=shift))
     score = total.score(model.loss, model.at_center.size)
     if is_known and task.data.outline.offset is not None:  # Only y less the offset was tallied.
-        score = score._replace(r2=score.mae, r2_uncentered=score.mae)
+        unknown = jnp.full_like(score.r2, jnp.nan)
+        score = score._replace(r2=unknown, r2_uncentered=unknown)
     return task.placement.results(score)
 
 

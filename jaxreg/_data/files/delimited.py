@@ -106,7 +106,8 @@ def _find_layout(records: Sequence[Record], separator: str, options: ReadOptions
     found = _fit_header(found, rows[start:], width, above.end)
     # Spaces around a name count only where quotes say so.
     text = "".join(above.lines)
-    return Layout([cell if f'"{cell}"' in text else cell.strip() for cell in found], start, width)
+    names = [c if c == c.strip() or f'"{c}"' in text else c.strip() for c in found]
+    return Layout(names, start, width)
 
 
 def _is_comment(row: Row, separator: str) -> bool:

@@ -30,10 +30,11 @@ def name_columns(header: Sequence[str], names: Sequence[str] | None = None) -> l
             )
         return list(names)
     found: dict[str, None] = {}
+    written = set(header)
     for j, cell in enumerate(header):
         name = stem = unicodedata.normalize("NFC", cell) if cell.strip() else f"x{j + 1}"
         copies = 0
-        while name in found or (name != cell and name in header):
+        while name in found or (name != cell and name in written):
             copies += 1
             name = f"{stem}.{copies}"
         found[name] = None

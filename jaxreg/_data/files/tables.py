@@ -1,7 +1,6 @@
 """The table in a grid of text: which of its rows and columns count, and their conversion."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._runtime.messages import InputWarning, warn
 from ..markers import IN_UTC
 from . import NoRows
 from .cells import Cells
@@ -112,14 +112,20 @@ class GridTable:
 
     def _rows_that_count(self, table: pa.Table, is_last: bool) -> pa.Table:
         if is_last and (label := _total_label(_trimmed(table))):
-            warnings.warn(f"The last row, {label!r}, is left out as a row of totals.", stacklevel=2)
+            warn(
+                InputWarning(
+                    "The last row, {label!r}, is left out as a row of totals.", label=label
+                )
+            )
             table = _trimmed(_trimmed(table)[:-1])
         if self._every_row:
             return table
         table = _trimmed(table) if is_last else table
         filled = _filled(table)
         if n_empty := len(table) - len(filled):
-            warnings.warn(f"{n_empty:,} row(s) with only empty cells are left out.", stacklevel=2)
+            warn(
+                InputWarning("{count:,} row(s) with only empty cells are left out.", count=n_empty)
+            )
         return filled
 
 

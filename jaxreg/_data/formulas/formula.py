@@ -104,9 +104,11 @@ class Formula:
                     yield Part(term, own, tuple(i for i in own if i in reduced))
 
     def reference_first(self, column: Column) -> Column:
+        if not column.levels:
+            return column
         own = ("column", column.name)
         wanted = {f.reference for f in self.factors if f.expression.tree == own} - {None}
-        if not wanted or not column.levels:
+        if not wanted:
             return column
         found = [
             level for level in column.levels if level in wanted or str(level) in map(str, wanted)

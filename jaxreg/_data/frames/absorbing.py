@@ -9,15 +9,12 @@ import pandas as pd
 
 from ..._runtime.messages import InputError, Message
 from ..._runtime.threads import in_parallel
-from ..absorbed import Absorbed, FixedEffects, tag_of
+from ..absorbed import LEAST_EFFECT, Absorbed, FixedEffects, tag_of
 from ..options import DataOptions
 from ..schema import plain
 from ..table import Table, row_index, take
 from ..terms import Label
 from .levels import match_labels
-
-_LEAST_EFFECT = -500.0
-"""It stands for -inf, so that a count of 0 has a loss of 0."""
 
 
 def learn_factors(
@@ -68,7 +65,7 @@ def effects_of(fixed: FixedEffects, table: Table, options: DataOptions) -> tuple
                 cell=cells[0] if len(cells) == 1 else tuple(cells),
                 at=table.row(first),
             )
-        total += np.where(is_seen, np.maximum(effects, _LEAST_EFFECT), 0)
+        total += np.where(is_seen, np.nan_to_num(effects, neginf=LEAST_EFFECT), 0)
     return table, total
 
 

@@ -12,11 +12,11 @@ from ..._runtime.messages import InputError, column_named, listing
 from ..formulas.expressions import Expression, Tree, leaves, undefined
 from ..formulas.formula import Formula
 from ..formulas.parsing import has_dot, parse
-from ..options import DataOptions, as_list, columns_named, looks_like_formula
+from ..options import DataOptions, as_list, looks_like_formula
 from ..terms import Column, Kind, Label
 from .cells import Cells, split_cells, to_numbers
 from .frame import Frame
-from .roles import Role
+from .roles import Role, reserved_positions
 
 
 def formula_in(frame: Frame, options: DataOptions) -> Formula | None:
@@ -29,11 +29,7 @@ def formula_in(frame: Frame, options: DataOptions) -> Formula | None:
         return frame.names[frame.find(name, role)]
 
     if options.features is None:
-        taken = {
-            i
-            for name in columns_named(*options.roles[1:], *options.tags.values())
-            for i in frame.matches(name)
-        }
+        taken = reserved_positions(frame, options)
         others = [name for i, name in enumerate(frame.names[: frame.n_columns]) if i not in taken]
     elif has_dot(text):
         others = [resolve(name, "listed in `features`") for name in as_list(options.features)]

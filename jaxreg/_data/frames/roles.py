@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._runtime.messages import InputError, Message
-from ..options import Roles
+from ..options import DataOptions, Roles
 from ..schema import declared_order, is_frame, plain
 from ..terms import Label
 from .cells import Cells, infer, to_numbers
@@ -78,6 +78,14 @@ def read_tag(X: Any, option: str, given: Any) -> Values:
     if labels.shape != (n_rows,):
         raise _miscounted(option, labels.shape, n_rows)
     return labels
+
+
+def reserved_positions(frame: Frame, options: DataOptions) -> set[int]:
+    """Those of the columns that are named as tags, or for a role other than y."""
+    names = [tag for tag in options.tags.values() if pd.api.types.is_scalar(tag)]
+    for role, given in zip(ROLES[1:], options.roles[1:], strict=True):
+        names += [] if given is None else _column_names(frame, role, given) or []
+    return {position for name in names for position in frame.matches(name)}
 
 
 def refuse_leak(frame: Frame, y: Role) -> None:

@@ -13,7 +13,7 @@ from ..formulas.checking import checked
 from ..formulas.expressions import Expression
 from ..formulas.formula import Formula
 from ..imputation import imputed_means
-from ..options import DataOptions, Roles, as_list, columns_named, role_of
+from ..options import DataOptions, Roles, as_list, role_of
 from ..schema import Clash, Order, Schema, declared_order
 from ..table import Table
 from ..terms import Baselines, Column, Kind, Label
@@ -21,7 +21,7 @@ from .cells import Cells, infer, split_cells, to_days, to_numbers, zone_of
 from .formula_columns import computed_role, formula_in, transformed, uses_of, with_kinds
 from .frame import Frame
 from .levels import check_width, find_levels, missing_text
-from .roles import Role, read_role, refuse_leak
+from .roles import Role, read_role, refuse_leak, reserved_positions
 from .selection import Selection
 
 
@@ -130,13 +130,19 @@ def encode(schema: Schema, X: Any, options: DataOptions) -> Table:
 
     Gaps in the features are filled if the schema imputes. Only `missing="drop"` drops rows.
     """
-    offset, missing = options.roles.offset, options.missing
+    missing = options.missing
     names = tuple(column.name for column in schema.columns)
     frame = Frame(X, expected=names)
     positions = [frame.find(name, "a feature of the model") for name in names]
-    if isinstance(offset, int) and frame.matches(offset) and offset in names:
-        offset = float(offset)  # As in offset=0, beside a feature that is numbered 0.
-    roles = read_roles(frame, options.roles._replace(offset=offset), schema.formula, learning=False)
+    constants = {  # As in offset=0 or exposure=1, beside features that have those numbers.
+        role: float(given)
+        for role, given in options.roles._asdict().items()
+        if role != "y"
+        and isinstance(given, int)
+        and str(given) != str(getattr(schema, role))
+        and not set(frame.matches(given)).isdisjoint(positions)
+    }
+    roles = read_roles(frame, options.roles._replace(**constants), schema.formula, learning=False)
     data: list[np.ndarray | Cells] = []
     for column, position in zip(schema.columns, positions, strict=True):
         values, what = frame.values(position), column_named(column.name)
@@ -176,8 +182,7 @@ def read_roles(
 def feature_positions(frame: Frame, roles: list[Role], options: DataOptions) -> list[int]:
     if not (chosen := (features := options.features) is not None):
         refuse_leak(frame, roles[0])
-        taken = {position for role in roles for position in role.positions}
-        taken |= {i for name in columns_named(*options.tags.values()) for i in frame.matches(name)}
+        taken = {*roles[0].positions, *reserved_positions(frame, options)}
         features = [frame.names[i] for i in range(frame.n_columns) if i not in taken]
     positions = [frame.find(name, "listed in `features`") for name in as_list(features)]
     seen = set(roles[0].positions)

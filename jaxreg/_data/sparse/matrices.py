@@ -7,9 +7,7 @@ import numpy as np
 
 from ..._runtime.messages import InputError
 from ..._runtime.pytrees import is_traced
-
-SMALL_CELLS = 2**21
-"""A matrix of up to this many cells is treated as a dense one."""
+from ..padding import SMALL_CELLS
 
 MOST_PAIRED = 4096
 """The most columns of a sparse X whose products with each other are ever formed."""

@@ -27,7 +27,7 @@ from ..table import Table, on_host, take
 from ..terms import MAX_WIDTH, Label, Term
 from .column_keys import keys_of, picked, positions, relaid
 from .listing import first_with_rows, reader_of
-from .reading import Chunk, ChunkSource, Reading
+from .reading import Chunk, ChunkSource, Reading, role_columns
 from .rows import refuse_second_pass
 from .tallies import Tally, empty_tally
 
@@ -85,14 +85,21 @@ class FirstPass:
                 formula.offset,
                 *(factor.expression for factor in formula.factors),
             )
-            used = columns_named(*parts, codes, *options.roles[1:])
+            used = columns_named(*parts, codes, role_columns(source, options.roles))
             return Reading(
                 source, None if has_dot(text) and options.features is None else used, codes
             )
         if options.features is None or source.in_memory:
             return Reading(source, codes=codes)
         return Reading(
-            source, columns_named(as_list(options.features), codes, *options.roles), codes
+            source,
+            columns_named(
+                as_list(options.features),
+                codes,
+                options.roles.y,
+                role_columns(source, options.roles),
+            ),
+            codes,
         )
 
     def _formula_text(self, source: ChunkSource) -> str | None:

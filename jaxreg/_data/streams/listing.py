@@ -28,7 +28,7 @@ class File(NamedTuple):
         stored = columns
         if columns is not None and self.partition:
             names = reader.header(self.path)[0]
-            stored = [c for c in columns if c in names or c not in self.partition] or names[:1]
+            stored = [c for c in columns if c not in self.partition or c in names] or names[:1]
         for frame in reader.chunks(self.path, stored):
             for name, value in self.partition.items():
                 if name not in frame and (columns is None or name in columns):

@@ -15,7 +15,7 @@ from ..._runtime.messages import InputError, locate
 from ..._runtime.modes import usual_modes, x64_is_on
 from ..._runtime.threads import submit
 from ..files import NoRows, ReadOptions
-from ..options import DataOptions, Roles, names_in
+from ..options import DataOptions, Roles, columns_named, names_in
 from ..schema import is_frame
 from ..sparse.matrices import canonical, is_sparse
 from .checksums import checksum
@@ -233,6 +233,16 @@ def _parts(item: Any) -> Sequence[Any]:
     )
 
 
+def role_columns(source: ChunkSource, roles: Roles) -> list[Any]:
+    """Those named for the roles beside y. A file's names are text, so there 0 or 1 is a value."""
+    names = columns_named(*roles[1:])
+    return [
+        name
+        for name in names
+        if isinstance(name, str) or (source.files is None and isinstance(name, int))
+    ]
+
+
 def _length(X: Any) -> int:
     if hasattr(X, "shape") or not is_frame(X):
         return X.shape[0] if is_sparse(X) else len(X)
@@ -247,7 +257,11 @@ def _copy(values: Any) -> Any:
     if is_frame(values):
         from ..frames.frame import as_pandas
 
-        return (values if hasattr(values, "iloc") else as_pandas(values)).copy()
+        if hasattr(values, "iloc"):
+            return values.copy()
+        frame = as_pandas(values).copy()
+        is_series = hasattr(type(values), "__arrow_c_stream__") and not hasattr(values, "schema")
+        return frame.iloc[:, 0].rename(getattr(values, "name", "") or None) if is_series else frame
     if isinstance(values, np.ndarray):
         return values.copy(order="K")
     if hasattr(values, "__array__"):
@@ -258,5 +272,6 @@ def _copy(values: Any) -> Any:
 def _checksum(chunk: Chunk, columns: Sequence[Any] | None) -> int:
     parts = [(role, part) for role, part in enumerate(chunk[:3]) if part is not None]
     if hasattr(chunk.X, "columns"):
-        parts[:1] = [item for item in chunk.X.items() if not columns or item[0] in columns]
+        wanted = set(columns or ())
+        parts[:1] = [item for item in chunk.X.items() if not wanted or item[0] in wanted]
     return checksum(parts, chunk.n_rows) if chunk.n_rows else 0

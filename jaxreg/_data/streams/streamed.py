@@ -21,7 +21,7 @@ from ..table import Table, n_columns
 from ..terms import Label
 from .first_pass import Findings, FirstPass
 from .opening import Stream
-from .reading import Reading
+from .reading import Reading, role_columns
 from .rows import StreamRows, Tables, refuse_second_pass
 from .tallies import Tally
 
@@ -136,7 +136,11 @@ def match_stream(stream: Stream, matcher: Matcher) -> Streamed:
             and roles.y == formula.text
         ):
             roles = roles._replace(y=formula.target)
-        columns = list(dict.fromkeys(features + columns_named(*roles) + tags))
+        columns = list(
+            dict.fromkeys(
+                features + columns_named(roles.y) + role_columns(stream.source, roles) + tags
+            )
+        )
     reading = Reading(
         stream.source, columns, coding.text_columns + tags, every_row=not matcher.has_y
     )

@@ -11,7 +11,7 @@ from ..._core.statistics import Moments
 from ..._runtime.messages import InputError
 from ..._runtime.modes import eagerly
 from ..padding import resized_statistics, rounded_width
-from ..schema import Clash, Order, Schema
+from ..schema import Clash, Order, Schema, ranks_in
 from ..terms import VALUE, Column, Label
 from .column_keys import ColumnKey, keys_of, picked, positions, relaid
 
@@ -315,5 +315,5 @@ def _text(level: Label) -> Label:
 
 
 def _in_order(column: Column, order: tuple[Label, ...]) -> tuple[Label, ...]:
-    rank = {key: i for i, label in enumerate(order) for key in (label, str(label))}
+    rank = ranks_in(order)
     return tuple(sorted(column.levels, key=lambda level: rank.get(level, len(order))))

@@ -28,6 +28,7 @@ class Absorption(NamedTuple):
     within: Within
     between: Between
     is_kept: np.ndarray
+    """False for a feature that the effects determine, or after separation for one that runs off."""
     loss: float
     """The weighted sum."""
     steps: int
@@ -36,7 +37,10 @@ class Absorption(NamedTuple):
 
 @dataclass(frozen=True)
 class Panel:
-    """Rows in float64 whose `sides` are the `codes`. As in `Between`, those make one series."""
+    """Rows in float64 whose `sides` are the `codes`.
+
+    The levels of all factors are numbered in one series: factor i has `ends[i]:ends[i + 1]`.
+    """
 
     rows: Rows
     codes: list[np.ndarray]

@@ -38,7 +38,7 @@ class Within:
     effects: jax.Array
     of_columns: jax.Array
     lift: jax.Array
-    """Above 0 before the first step of counts, each of whose means then starts that far above y."""
+    """Poisson's first step starts from the mean y + lift, which keeps log(0) out. Later it is 0."""
 
     def linear(self, block: Block[Design]) -> jax.Array:
         return self._from(block, self.at_center)
