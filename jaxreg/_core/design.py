@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from .._runtime.pytrees import pytree, static
-from .linalg import column_sums, dot
+from .linalg import column_sums, dot, row_sums
 from .products import Products, weighted_products
 from .strips import Strips
 
@@ -115,7 +115,7 @@ class Dense(Design):
         return dot(weights, of(self.values))
 
     def row_squares(self) -> jax.Array:
-        return (self.values**2).sum(axis=1)
+        return row_sums(self.values**2)
 
     def column_maxima(self, counted: jax.Array, sign: int) -> jax.Array:
         return jnp.where(counted[:, None], sign * self.values, -jnp.inf).max(axis=0)
@@ -127,6 +127,17 @@ class Dense(Design):
         if self.in_long_sum and Strips.suit(self.values, U := with_ones(Y)):
             return Strips.of(self.values, weights, U)
         return self.products(weights, Y)
+
+
+@pytree
+class ByColumn(Dense):
+    """For `values` that are the transpose of a stored array, which XLA would copy to sum them."""
+
+    def scaled(self, shift: jax.Array, factor: jax.Array) -> Self:
+        return replace(self, values=((self.values.T - shift[:, None]) * factor[:, None]).T)
+
+    def column_totals(self, weights: jax.Array, of: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        return dot(of(self.values.T), weights)
 
 
 @pytree

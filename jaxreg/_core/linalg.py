@@ -42,6 +42,11 @@ def column_sums(values: jax.Array) -> jax.Array:
     return sums.reshape(fold, *values.shape[1:]).sum(axis=0)
 
 
+def row_sums(values: jax.Array) -> jax.Array:
+    """The sum over the last axis, which a CPU finds several times as fast by a product."""
+    return dot(values, jnp.ones(values.shape[-1], values.dtype)) if on_cpu() else values.sum(-1)
+
+
 def as_stored(values: jax.Array) -> jax.Array:
     """The same array, which XLA must keep row by row, whatever order its users would prefer."""
     return jax.lax.optimization_barrier(values.ravel()).reshape(values.shape)

@@ -12,7 +12,7 @@ from jax import lax
 from .._runtime.programs import compiled
 from .._runtime.pytrees import pytree, static
 from .block import Block
-from .design import Dense, Design
+from .design import ByColumn, Dense, Design
 from .linalg import anchor, column_sums, epsilon, hypot, ratio, root
 from .loss import Loss
 from .losses import SQUARED
@@ -143,7 +143,7 @@ def _column_by_column(rows: Rows, view: View) -> Moments:
 
 
 def _of_columns(columns: Block[Design], rest: Block[Design], view: View) -> jax.Array:
-    own = _of_block(replace(rest, X=Dense(columns.X.numbers.T)), view)
+    own = _of_block(replace(rest, X=ByColumn(columns.X.numbers.T)), view)
     return jnp.stack([own.shift, own.remainder, own.spread], axis=1)[: len(columns.y)]
 
 

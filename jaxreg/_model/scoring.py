@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.block import Block
-from .._core.design import Dense
+from .._core.design import ByColumn
 from .._core.linalg import as_stored, hypot, ratio, root
 from .._core.loss import Loss
 from .._core.rows import Rows
@@ -157,7 +157,7 @@ class Errors:
         # Stored column by column, as rows of so few numbers are not vectorised.
         columns = jnp.vstack([part.T for part in (y, residual, *means)])
         ignored = (block.weights == 0) & jnp.isinf(columns)
-        return Block(Dense(as_stored(jnp.where(ignored, 0, columns)).T), y[:, :0], block.weights)
+        return Block(ByColumn(as_stored(jnp.where(ignored, 0, columns)).T), y[:, :0], block.weights)
 
 
 @compiled_for(2)

@@ -79,13 +79,13 @@ def predict_interval(
         columns["lower"] = undone(model.transform, linear - single, np)
         columns["upper"] = undone(model.transform, linear + single, np)
     values = np.stack(list(columns.values()), axis=1)
-    values[:, 1:] = np.where(beyond[0], np.nan, values[:, 1:])
+    values[:, 1:, np.flatnonzero(beyond[0])] = np.nan
     names: Any = list(columns)
     if len(values) > 1:
         names = pd.MultiIndex.from_product([output_index(model), names])
     table = new.data.outline
     values = expected_successes(values.reshape(len(names), -1).T, table, "mean")
-    return pd.DataFrame(values, row_index(table), names)
+    return pd.DataFrame(values, row_index(table), names, copy=False)
 
 
 def unit_of(model: Model, counts: bool) -> tuple[np.ndarray, float | None]:

@@ -17,7 +17,7 @@ from ..._core import step
 from ..._core.block import Batch, Block
 from ..._core.design import Dense, Design, WithIntercept
 from ..._core.hessian import Coupled, Grams, coupled, grams, hessian
-from ..._core.linalg import epsilon, ratio, root
+from ..._core.linalg import epsilon, ratio, root, row_sums
 from ..._core.rows import SUM, Rows
 from ..._core.tiles import fold_dense
 from ..._runtime.programs import compiled
@@ -176,7 +176,7 @@ def squared_lengths(X: WithIntercept, factor: jax.Array) -> jax.Array:
     """The squared length of each row of `X @ factor`."""
 
     def lengths(panel: jax.Array) -> jax.Array:
-        return (X.times(panel) ** 2).sum(axis=1)
+        return row_sums(X.times(panel) ** 2)
 
     if X.features.is_dense or factor.shape[1] <= _PANEL:
         return lengths(factor)
