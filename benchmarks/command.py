@@ -89,6 +89,7 @@ def main():
         parser.error(f"no row matches {options.rows}")
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Peers need room on the GPU.
+    os.environ["JAXREG_CACHE"] = "off"  # So that each row shows all its compiling.
     size, seconds = (0.005, 0) if options.quick else (1, options.seconds)
     run = (lambda function, *args: function(*args)) if options.quick else in_new_process
     found = run(machine, size) | {"quick": options.quick, "results": []}

@@ -83,7 +83,9 @@ def map_tiles(
 
 def fold_dense(block: Block[Design], kernel: Callable[..., T], *args: Any, by: Reduction) -> T:
     """For a kernel that spells out a block's indicator columns: give it few rows at a time."""
-    tile = len(block.y) if block.X.is_dense else max(512, 2 * block.X.n_features)
+    tile = max(2048 if block.X.is_dense else 512, 2 * block.X.n_features)
+    if block.X.is_dense and not on_cpu():
+        tile = len(block.y)
     if not on_cpu():  # Or a kernel that wants columns would transpose all of X.
         block = block.rows(as_stored)
     return ArrayRows(block, tile=tile).fold(kernel, *args, by=by)
@@ -153,7 +155,9 @@ def _visit(kernel: Callable[..., T], by: Reduction | None, rows: ArrayRows, args
     """Fold, or with no reduction, map."""
     n_numbers, p = rows.block.X.numbers.shape[1], rows.n_features
     is_shared = n_numbers == p and is_long(rows.n_rows, p)
-    size = rows.tile or (shared_tile_rows(p) if is_shared else tile_rows(n_numbers, p))
+    size = rows.tile or (
+        shared_tile_rows(p + rows.block.y.shape[1]) if is_shared else tile_rows(n_numbers, p)
+    )
     if rows.n_rows <= size or (by is None and _on_a_mesh((rows, args))):
         return kernel(rows.whole(), *args)
     return _in_tiles(kernel, by, size, rows, args)

@@ -35,9 +35,9 @@ def tile_rows(n_numbers: int, n_features: int, is_long: bool = False, n_targets:
     return 1 << (max(wanted, least).bit_length() - 1)
 
 
-def shared_tile_rows(n_features: int) -> int:
+def shared_tile_rows(n_columns: int) -> int:
     """For a long pass in one program, where XLA shares out each large kernel among the cores."""
-    wanted = min(2**19 // n_features, 2**26 // n_features**2)
+    wanted = min(2**19 // n_columns, 2**26 // n_columns**2)
     return 1 << (max(wanted, 512).bit_length() - 1)
 
 

@@ -196,7 +196,7 @@ class GradientDescent(Solver):
             return True
         # The moments give squared loss its steps and its gap, if they cost no more than the run.
         visits = self.budget(n_rows) * (self.batch_size or n_rows)
-        cheap = n_rows * n_features <= max(16 * visits, 2**26 // (n_features + 1))
+        cheap = n_rows * n_features <= max(48 * visits, 2**26 // (n_features + 1))
         return cheap and spec.loss.quadratic
 
     def solve(self, problem: Problem, rows: Rows, run: Run, validation: Rows | None) -> Solution:
