@@ -193,7 +193,7 @@ class HostRows(Rows):
         """The rows of each window: of one length, and as many for each core, so that all finish
         together. A few rows at each end go by themselves, so that the others need no copy."""
         (capacity, tile, *_), n, body = shape, self.n_rows, range(self.n_rows)
-        if self._is_read_in_place and capacity > 8 * tile:
+        if self._is_read_in_place and n > capacity > 8 * tile:
             body = range(SLACK, n - SLACK - (n - 2 * SLACK) % tile)
         count = -(-len(body) // (capacity * n_cores())) * n_cores()
         stride = -(-len(body) // (count * tile)) * tile
