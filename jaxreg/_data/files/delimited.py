@@ -213,7 +213,6 @@ class _Text:
                     sep=self.separator,
                     header=None,
                     skiprows=self.skip,
-                    dtype={j: float for j, dtype in dtypes.items() if dtype == pa.float64()},
                     na_filter=False,  # Or else a short row would be padded without a word.
                     skip_blank_lines=self.width > 1,
                     compression=None,
