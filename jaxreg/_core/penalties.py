@@ -137,8 +137,7 @@ class Penalty:
 def _misshapen(name: str, shape: tuple[int, ...], n_features: int) -> InputError:
     return InputError(
         "`{option}` has shape {shape}; pass one number, or {count}: one for each coefficient, "
-        "where "
-        "a category has one for each level.",
+        "where a category has one for each level.",
         option=name,
         shape=shape,
         count=n_features,
