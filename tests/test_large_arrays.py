@@ -183,7 +183,7 @@ def test_a_training_step_on_large_arrays_takes_a_traced_penalty(large):
     assert_allclose(step(0.1), np.mean(y[rows] ** 2), rtol=1e-5)
 
 
-@pytest.mark.slow(keep=2)
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize(
     ("p", "dtype", "traced"),
     [

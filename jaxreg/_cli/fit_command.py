@@ -45,7 +45,7 @@ def run(args: Namespace) -> None:
     if args.validation:
         settings["validation"] = table.read_alike(args.validation, codes), roles["y"]
     X = table.read(codes)
-    if args.plot and not table.is_streamed and _can_track(settings.get("solver"), X):
+    if args.plot and not table.is_streamed and _can_track(settings.get("solver"), X, codes):
         settings["solver"] = replace(settings["solver"], track=True)
     is_default = not (args.target or args.formula) and not (earlier and earlier.schema)
     if is_default:
@@ -98,11 +98,12 @@ def _absorbed(args: Namespace, table: Input) -> list[tuple[str, ...]]:
     return [tuple(table.named(term, "--absorb")) for term in terms]
 
 
-def _can_track(solver: Any, X: Any) -> bool:
+def _can_track(solver: Any, X: Any, codes: list[Any]) -> bool:
     """Whether it is a descent whose path will take little memory."""
     if not isinstance(solver, jaxreg.GradientDescent):
         return False
-    return solver.budget(len(X)) // solver.record_every * X.shape[1] <= 2**25
+    width = sum(X[c].nunique() if c in codes or X[c].dtype.kind == "O" else 1 for c in X)
+    return solver.budget(len(X)) // solver.record_every * width <= 2**25
 
 
 def _untracked(model: Model) -> Model:

@@ -21,7 +21,14 @@ from ..._data.schema import Schema
 from ..._data.sparse.matrices import is_sparse
 from ..._data.table import Table, on_host, take
 from ..._model.model import Model, output_index
-from ..._model.new_rows import NewRows, Predictor, data_for, default_roles, usual_missing
+from ..._model.new_rows import (
+    NewRows,
+    Predictor,
+    data_for,
+    default_roles,
+    known_terms,
+    usual_missing,
+)
 from ..._model.prediction import KERNELS
 from ..._runtime.messages import InputError
 from ..._runtime.modes import in_usual_modes
@@ -67,7 +74,7 @@ def marginal_effects(
     require_in_memory(X)
     if is_sparse(X):
         raise TypeError("marginal_effects needs a frame or a dense X.")
-    _refuse_moving_offset(model, offset, exposure)
+    _refuse_moving_offset(model, X, offset, exposure)
     options = DataOptions(
         Roles(None, weights, offset, exposure),
         missing=missing or usual_missing(model),
@@ -99,18 +106,18 @@ def marginal_effects(
     return pd.DataFrame(tests, names, ["effect", *COLUMNS[1:]])
 
 
-def _refuse_moving_offset(model: Model, offset: Any, exposure: Any) -> None:
+def _refuse_moving_offset(model: Model, X: Any, offset: Any, exposure: Any) -> None:
     """An effect is that of the terms alone, which is not the change in `predict` then."""
-    usual, features = default_roles(model), model.coding.named.names
+    usual = known_terms(model, X, Roles(None, None, offset, exposure), has_y=False)
+    features = model.coding.named.names
     for option, given in ("offset", offset), ("exposure", exposure):
         for name in columns_named(getattr(usual, option) if given is None else None):
             if name in features:
                 raise InputError(
-                    "{column!r} is a feature and also makes the {word}. Pass `{option}`, which is "
-                    "then held fixed.",
+                    "{column!r} is a feature and also makes the {option}. Pass `{option}`, which "
+                    "is then held fixed.",
                     column=name,
                     option=option,
-                    word=option,
                 )
 
 

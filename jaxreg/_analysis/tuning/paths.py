@@ -66,12 +66,7 @@ class Path:
 
     def _page(self) -> Page:
         model, status = self._models, np.asarray(self.status)
-        kept = (
-            np.nan_to_num(np.asarray(self.coef))
-            .reshape(len(self), len(self.feature_names), -1)
-            .any(axis=2)
-            .sum(axis=1)
-        )
+        kept = np.atleast_3d(np.nan_to_num(np.asarray(self.coef))).any(axis=2).sum(axis=1)
         rows: list[list[Any]] = [["", "alpha", "features not 0", "status"]]
         for i in np.unique(np.linspace(0, len(self) - 1, 7).round().astype(int)).tolist():
             rows.append([f"[{i}]", f"{self.alphas[i]:.4g}", kept[i], Status(int(status[i])).name])

@@ -239,7 +239,7 @@ def role_columns(source: ChunkSource, roles: Roles) -> list[Any]:
     return [
         name
         for name in names
-        if isinstance(name, str) or (source.files is None and isinstance(name, int))
+        if isinstance(name, str) or (source.files is None and isinstance(name, int | np.integer))
     ]
 
 

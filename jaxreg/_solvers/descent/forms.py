@@ -31,6 +31,8 @@ _ROWS = 8
 _FEATURES = 256
 """With more, the form from the moments is checked on the first of them."""
 
+_UNIT_STEP = Update(1.0, UserCode(None), UserCode(None))
+
 
 def worst_error(block: Block[Design], loss: Loss, theta: jax.Array) -> jax.Array:
     """The largest error of any form that suits this loss, as `relative_error` measures it."""
@@ -98,11 +100,11 @@ def _mean_gradient(source: Batches, theta: jax.Array) -> jax.Array:
 
 def _rowwise_gradient(source: Batches, theta: jax.Array) -> jax.Array:
     """From steps at rate 1, in runs where only one row has weight."""
-    n, update = len(source.rows.y), Update(1.0, UserCode(None), UserCode(None))
+    n = len(source.rows.y)
 
     def move(alone: Any) -> jax.Array:
         own = replace(source, rows=replace(source.rows, weights=source.rows.weights * alone))
-        return theta - run_rowwise(update, own, theta, Group(0, n, n, False))[0]
+        return theta - run_rowwise(_UNIT_STEP, own, theta, Group(0, n, n, False))[0]
 
     return lax.map(move, jnp.eye(n, dtype=theta.dtype)).mean(axis=0)
 
@@ -116,11 +118,8 @@ def _lazy_gradient(source: Batches, theta: jax.Array) -> jax.Array:
     origin = source.scaling.shift
     stored = stored._replace(values=stored.values - origin[stored.places])
     rows = replace(source.rows, X=Sparse(stored, None, lines, jnp.ones_like(origin), -origin))
-    update, own = (
-        Update(1.0, UserCode(None), UserCode(None)),
-        replace(source, rows=rows, early=True),
-    )
-    return theta - run_lazily(update, own, theta, None, Group(0, None, 1, False))[0]
+    own = replace(source, rows=rows, early=True)
+    return theta - run_lazily(_UNIT_STEP, own, theta, None, Group(0, None, 1, False))[0]
 
 
 def _error(
