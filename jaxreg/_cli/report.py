@@ -118,10 +118,8 @@ def _quality(model: Model, report: dict[str, Any]) -> list[str]:
     shown = ["accuracy", "auc"] if model.loss.classifies else ["r2", "rmse", "mae"]
     if model.loss.homogeneity is None:
         shown.append("deviance" if model.loss.is_likelihood else "loss")
-    # Each of those is fitted exactly, which flatters the figures.
-    note = ", with the rows left out" * bool(
-        model.fixed and model.fixed.n_singletons + model.fixed.n_zero_rows
-    )
+    n_exact = model.fixed.n_singletons + model.fixed.n_zero_rows if model.fixed else 0
+    note = f", including {n_exact:,} exact row(s)" if n_exact else ""  # They flatter the figures.
     rows = [[_LABELS[name] + note, f"{report['score'][name]:.7g}"] for name in shown]
     if model.solver.stepwise:
         rows.append(["final loss, scaled", f"{report['scaled_loss']:.7g}"])

@@ -84,10 +84,9 @@ def map_tiles(
 def fold_dense(block: Block[Design], kernel: Callable[..., T], *args: Any, by: Reduction) -> T:
     """For a kernel that spells out a block's indicator columns: give it few rows at a time."""
     tile = max(2048 if block.X.is_dense else 512, 2 * block.X.n_features)
-    if block.X.is_dense and not on_cpu():
-        tile = len(block.y)
-    if not on_cpu():  # Or a kernel that wants columns would transpose all of X.
-        block = block.rows(as_stored)
+    if not on_cpu():
+        tile = len(block.y) if block.X.is_dense else tile
+        block = block.rows(as_stored)  # Or a kernel that wants columns would transpose all of X.
     return ArrayRows(block, tile=tile).fold(kernel, *args, by=by)
 
 

@@ -139,13 +139,17 @@ def _effects(new: NewRows, schema: Schema, table: Table) -> Iterator[tuple[str, 
         return fold(_mean, expand(replace(table, codes=tuple(codes))))
 
     design = expand(table)
-    linear = placement.rows(design).map(KERNELS["linear"], predictor)
+
+    @cache
+    def linear() -> np.ndarray:
+        return placement.rows(design).map(KERNELS["linear"], predictor)
 
     @cache
     def by_output() -> list[np.ndarray]:
         """The slope along each output's linear prediction, and its gradient."""
-        units = np.eye(linear.shape[1], dtype=linear.dtype)
-        each = (fold(_slope_by_design, design, np.broadcast_to(u, linear.shape)) for u in units)
+        shape = table.n_rows, predictor.theta.shape[1]
+        units = np.eye(shape[1], dtype=placement.dtype)
+        each = (fold(_slope_by_design, design, np.broadcast_to(u, shape)) for u in units)
         return [np.stack(parts) for parts in zip(*each, strict=True)]
 
     for number, column in enumerate(schema.columns):
@@ -168,7 +172,7 @@ def _effects(new: NewRows, schema: Schema, table: Table) -> Iterator[tuple[str, 
             for name, x in raw.numbers.items()
         )
         tangent = _imaginary_part(expand(replace(table, numbers=tuple(moved))))
-        slope, by_tangent = fold(_slope_by_tangent, tangent, linear)
+        slope, by_tangent = fold(_slope_by_tangent, tangent, linear())
         change = placement.rows(tangent).map(_change, predictor)
         yield str(column.name), slope, by_tangent + fold(_slope_by_design, design, change)[1]
 

@@ -182,11 +182,9 @@ def _ratio_of(model: Model) -> str:
 def _figures(optimum: Optimum) -> dict[str, Any]:
     """Those of a likelihood. An estimated θ counts as a parameter."""
     model, total = optimum.sample.model, optimum.weight * optimum.y_scale**2
+    likelihood = log_likelihood(optimum)
     # With absorbed effects, the null model would be another than its name says.
-    likelihood, null = (
-        log_likelihood(optimum),
-        null_deviance(optimum) if optimum.sample.levels is None else None,
-    )
+    null = null_deviance(optimum) if optimum.sample.levels is None else None
     n_params = optimum.n_params + optimum.sample.n_absorbed + (model.estimate is not None)
     figures = {
         "deviance": optimum.deviance * total,

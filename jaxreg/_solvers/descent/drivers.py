@@ -158,7 +158,7 @@ def _in_slices(
     plan: Plan, progress: Progress, step: int, end: int, rows: Any, validation: Any, n_rows: int
 ) -> Iterator[Stretch]:
     """Compiled stretches, which grow until each takes a fair slice of time."""
-    span = min(_LONGEST_SPAN, _most_tracked(plan) * plan.every)
+    span = min(4 * descent_tuning().group_steps, _LONGEST_SPAN, _most_tracked(plan) * plan.every)
     p = plan.method.problem.n_features + 1
     touched = (n_rows or p) if plan.sampler is None else plan.sampler.batch_size
     touched += validation.n_rows // plan.every if plan.validating else 0
