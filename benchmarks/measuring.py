@@ -15,6 +15,8 @@ import psutil
 
 from .trials import SEED, Row, Trial
 
+_TURNS = 4
+
 
 def measure(row: Row, size: float, seconds: float) -> dict[str, Any]:
     """The row's figures. Each contender is repeated for about `seconds` after a first call."""
@@ -45,6 +47,8 @@ def measure(row: Row, size: float, seconds: float) -> dict[str, Any]:
         key=lambda name: peers[name]["run_s"],
         default=None,
     )
+    if fastest and seconds and fastest not in trial.repeats_peer:
+        _take_turns([(trial.ours, ours), (trial.peers[fastest], peers[fastest])], seconds)
     return {
         "name": row.name,
         "title": row.title,
@@ -70,6 +74,20 @@ def _contend(
     error = error_of(answer, trial.reference)
     run = median_time(contender, seconds) if seconds else first
     return {"first_s": first, "run_s": run, "error": error, "accurate": error <= trial.tolerance}
+
+
+def _take_turns(contenders: list[tuple[Callable[[], Any], dict[str, Any]]], seconds: float) -> None:
+    """Time quick contenders again, in turns, so that a slow spell of the machine falls on both."""
+    if any(figures["run_s"] > seconds / 2 for _, figures in contenders):
+        return
+    turns = []
+    for _ in range(_TURNS):
+        for contender, _ in contenders:
+            time.sleep(min(seconds, 0.15))
+            with warnings.catch_warnings(action="ignore"):
+                turns.append(median_time(contender, seconds / 4))
+    for i, (_, figures) in enumerate(contenders):
+        figures["run_s"] = statistics.median([figures["run_s"], *turns[i :: len(contenders)]])
 
 
 def error_of(answer: Any, reference: Any) -> float:

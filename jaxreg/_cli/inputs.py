@@ -13,6 +13,7 @@ import pandas as pd
 import jaxreg
 
 from .._data.files.formats import Content
+from .._data.files.reader import Reader
 from .._data.streams.listing import File, first_with_rows, list_files, reader_of
 from .._data.streams.opening import stream
 from .._model.model import Model
@@ -72,6 +73,8 @@ class Input:
     index: list[str]
     """The columns that only label the rows. They are used only if they are asked for."""
     is_streamed: bool
+    reader: Reader
+    """The one that read the header."""
 
     @classmethod
     def of(
@@ -84,7 +87,8 @@ class Input:
         options: Any = read_options(args)
         files = list_files(paths)
         texts = options.pop("text", None)
-        columns, index = reader_of(files, options).header(first_with_rows(files, options).path)
+        reader = reader_of(files, options)
+        columns, index = reader.header(first_with_rows(files, options).path)
         options["text"] = named(texts, index + columns, "--text")
         columns += [name for name in files[0].partition if name not in columns + index]
         several = len(files) > 1 or bool(files[0].partition)
@@ -94,7 +98,7 @@ class Input:
             raise ValueError(f"{whole} needs all rows in memory: one file, and no --stream.")
         streamed = False if whole else streamed
         streamed = several or (_is_large(files[0].path) if streamed is None else streamed)
-        return cls(paths, files, options | {"index": False}, columns, index, streamed)
+        return cls(paths, files, options | {"index": False}, columns, index, streamed, reader)
 
     @property
     def file_names(self) -> list[str]:
@@ -111,7 +115,7 @@ class Input:
 
     def read_alike(self, path: str, codes: Collection[Any]) -> pd.DataFrame:
         """Any one file, whole, with the reading flags of this table."""
-        return reader_of([], self.options, codes).whole(path)
+        return self.reader.afresh(self.options, codes).whole(path)
 
     def first_rows(
         self, columns: Sequence[str] | None = None, codes: Collection[Any] = ()

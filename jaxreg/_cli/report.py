@@ -34,8 +34,12 @@ def report_of(model: Model, X: Any, y: Any, index: list[str], search: Any) -> di
         + (model.fixed.columns if model.fixed else [])
         + columns_named(*default_roles(model))
     )
-    quality = score(model, X, y, weights=schema.weights, missing=usual_missing(model))._asdict()
     n_read = X.n_rows if is_streamed(X) else X.shape[0]
+    if model.fixed and model.fixed.n_singletons + model.fixed.n_zero_rows:
+        from .._model.absorbing import rows_used
+
+        X = X.iloc[rows_used(model, X)]  # The others are fitted exactly, which would flatter it.
+    quality = score(model, X, y, weights=schema.weights, missing=usual_missing(model))._asdict()
     report = {
         "target": model.targets if model.formula else schema.target,
         "formula": model.formula,
@@ -118,9 +122,7 @@ def _quality(model: Model, report: dict[str, Any]) -> list[str]:
     shown = ["accuracy", "auc"] if model.loss.classifies else ["r2", "rmse", "mae"]
     if model.loss.homogeneity is None:
         shown.append("deviance" if model.loss.is_likelihood else "loss")
-    n_exact = model.fixed.n_singletons + model.fixed.n_zero_rows if model.fixed else 0
-    note = f", including {n_exact:,} exact row(s)" if n_exact else ""  # They flatter the figures.
-    rows = [[_LABELS[name] + note, f"{report['score'][name]:.7g}"] for name in shown]
+    rows = [[_LABELS[name], f"{report['score'][name]:.7g}"] for name in shown]
     if model.solver.stepwise:
         rows.append(["final loss, scaled", f"{report['scaled_loss']:.7g}"])
         if np.size(watched := model.info.validation_history):

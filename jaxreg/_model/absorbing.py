@@ -10,7 +10,7 @@ from .._core.loss import Loss
 from .._core.losses import Poisson
 from .._core.scaling import Statistics
 from .._core.status import Status
-from .._data.absorbed import LEAST_EFFECT, FixedEffects, tags_of
+from .._data.absorbed import LEAST_EFFECT, Absorbed, FixedEffects, tags_of
 from .._data.coding import Coding
 from .._data.dataset import InMemory
 from .._data.formulas.syntax import split_absorbed
@@ -31,6 +31,7 @@ from .._solvers.problem import Coefficients, Problem, center_of
 from .._solvers.solver import Run, Solution
 from .._solvers.training import fitted_of
 from .model import Model
+from .new_rows import data_for
 from .reporting import report
 from .task import Request, Task
 
@@ -52,9 +53,7 @@ def fit_absorbing(X: Any, options: DataOptions, request: Request, given: Any) ->
         raise InputError("No row has all the labels that `absorb` needs.")
     task = Task.of(InMemory(table, data.coding), request, Run(), many=True)
     with task.placement.scope():
-        panel, pruning = panel_of(
-            table, task.placement, codes, [len(own.keys) for own in factors], request.loss
-        )
+        panel, pruning = panel_of(table, task.placement, codes, factors, request.loss)
         statistics = Statistics.of(panel.rows, request.loss, False, request.scaling == "minmax")
         problem = task.problem(statistics)
         mean = float(jax.device_get(statistics.moments).mean[-1])
@@ -72,13 +71,11 @@ def fit_absorbing(X: Any, options: DataOptions, request: Request, given: Any) ->
 
 
 def panel_of(
-    table: Table, placement: Placement, codes: list[np.ndarray], sizes: list[int], loss: Loss
+    table: Table, placement: Placement, codes: list[np.ndarray], factors: list[Absorbed], loss: Loss
 ) -> tuple[Panel, Pruning]:
     """Rows that tell nothing get weight 0."""
-    ends, y = np.cumsum([0, *sizes]), np.ravel(np.asarray(table.y))
-    codes = [own + np.int32(first) for own, first in zip(codes, ends, strict=False)]
+    codes, ends, pruning = _pruned(table, codes, factors, loss)
     weights = np.ones(table.n_rows) if table.weights is None else table.weights.astype(float)
-    pruning = prune(codes, ends[-1], weights != 0, None if loss.quadratic else y != 0)
     if not pruning.is_used.any():
         raise InputError(
             "Every row is alone in a level of `absorb`, or has only counts of 0 there, so none is "
@@ -88,6 +85,27 @@ def panel_of(
         table = replace(table, weights=(weights := weights * pruning.is_used))
     rows = placement.rows(replace(table, sides={str(i): own for i, own in enumerate(codes)}))
     return Panel(rows, codes, ends, weights, placement.columns.n_features), pruning
+
+
+def rows_used(model: Model, X: Any) -> np.ndarray:
+    """The positions of the rows that took part in the fit, in the frame that it was given."""
+    fixed = model.fixed
+    assert fixed is not None
+    options = DataOptions(missing="drop", tags=tags_of(fixed.columns))
+    table = data_for(replace(model, fixed=None), X, options, has_weights=True).outline
+    table, factors, codes = learn_factors(table, [own.columns for own in fixed.factors], "drop")
+    used = np.flatnonzero(_pruned(table, codes, factors, model.loss)[2].is_used)
+    return used if table.kept is None else table.kept[used]
+
+
+def _pruned(
+    table: Table, codes: list[np.ndarray], factors: list[Absorbed], loss: Loss
+) -> tuple[list[np.ndarray], np.ndarray, Pruning]:
+    """With the levels of all factors numbered in one series, and where each factor's end."""
+    ends, y = np.cumsum([0, *(len(own.keys) for own in factors)]), np.ravel(np.asarray(table.y))
+    codes = [own + np.int32(first) for own, first in zip(codes, ends, strict=False)]
+    counted = np.ones(table.n_rows, bool) if table.weights is None else table.weights != 0
+    return codes, ends, prune(codes, ends[-1], counted, None if loss.quadratic else y != 0)
 
 
 def _refuse_others(X: Any, options: DataOptions, request: Request) -> None:

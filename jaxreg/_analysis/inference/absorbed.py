@@ -40,9 +40,7 @@ def absorbed_sample(model: Model, X: Any, options: DataOptions, kind: str, count
     )
     placement = place(table, data.coding, also=(np.dtype(float),), padding="fine")
     with placement.scope():
-        panel, pruning = panel_of(
-            table, placement, codes, [len(own.keys) for own in factors], model.loss
-        )
+        panel, pruning = panel_of(table, placement, codes, factors, model.loss)
         at = Predictor.of(model.center, model.coef, model.at_center, model, placement)
         within = replace(
             panel.start(model.loss, at.center, float(at.theta[-1, 0])), coef=at.theta[:-1]

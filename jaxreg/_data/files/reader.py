@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import pandas as pd
 
 from ..._runtime.messages import InputError, locate
 from .delimited import LEGACY, open_text
 from .formats import DAMAGE, Content
-from .grids import open_json, open_sheet
+from .grids import Grid, open_json, open_sheet
 from .inference import Block, Inference
 from .naming import Index
 from .options import ReadOptions, check_options, refuse_options
@@ -53,6 +54,14 @@ class Reader:
         self._is_first = True
         self._headless: dict[str, int] | None = None
         """Where the first file has each column, if it has no header."""
+        self._parsed: dict[str, Grid] = {}
+        """The last workbook or JSON file, whose header cannot be had without all of it."""
+
+    def afresh(self, options: ReadOptions, codes: Collection[str]) -> "Reader":
+        """A reader with other `text`, `index` and codes, which need not parse that file again."""
+        reader = Reader([], options, codes)
+        reader._parsed = self._parsed
+        return reader
 
     def header(self, path: str) -> tuple[list[str], list[str]]:
         """The names of the columns that `read_frame` gives, and of those that label the rows."""
@@ -98,16 +107,18 @@ class Reader:
         content = Content(path)
         refuse_options(options, _INAPPLICABLE[content.format], f"a {content.format} file")
         table: Table
+        grid: Any
         if content.format in ("Parquet", "Stata"):
             table = (ParquetTable if content.format == "Parquet" else StataTable)(content, options)
         else:
             if content.format == "text":
                 grid = open_text(content, options, self._legacy)
                 self._legacy = [grid.encoding] if grid.encoding in LEGACY else self._legacy
-            else:
+            elif (grid := self._parsed.get(path)) is None:
                 grid = (
                     open_json(content) if content.format == "JSON" else open_sheet(content, options)
                 )
+                self._parsed = {path: grid}
             table = GridTable(grid, options, self._inference, self._every_row)
         _require(options.get("text") or (), table.names)
         return table

@@ -1,7 +1,6 @@
 """Records become JSON and named arrays, and back. Only what `RECORDS` lists is ever built."""
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._core.loss import Loss
-from ..._solvers.descent.optimizers import KNOWN_OPTIMIZERS
+from ..._solvers.descent.optimizers import KNOWN_OPTIMIZERS, factory_name
 from .migrations import is_retired, migrated
 from .records import RECORDS
 from .unsaved import UnsavedFunction, UnsavedLoss
@@ -40,10 +39,7 @@ def to_json(value: Any, arrays: dict[str, np.ndarray], place: str = "") -> Any:
     if isinstance(value, Loss):
         return to_json(UnsavedLoss.of(value), arrays, place)
     if callable(value) or callable(getattr(value, "init", None)):
-        optax = sys.modules.get("optax")
-        name = next(
-            (name for name in KNOWN_OPTIMIZERS if getattr(optax, name, None) is value), None
-        )
+        name = factory_name(value)
         return {"optax": name} if name else to_json(UnsavedFunction.of(value), arrays, place)
     if isinstance(value, tuple | list):
         if all(type(item) is str for item in value):  # There may be millions of labels.

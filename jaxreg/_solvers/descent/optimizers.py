@@ -38,18 +38,12 @@ class Update:
         """An optax transformation, a factory of one, or None."""
         return self.user_optimizer.code
 
-    @property
-    def factory(self) -> str | None:
-        """The optimizer's name, if it is one of optax's own factories."""
-        name = getattr(self.optimizer, "__name__", "")
-        return name if getattr(sys.modules.get("optax"), name, False) is self.optimizer else None
-
     def schedule_digest(self) -> str:
         with jax.enable_x64(True):
             return "" if self.schedule is None else digest_of(self.schedule, np.int32(0))
 
     def optimizer_digest(self) -> str:
-        if self.optimizer is None or self.factory is not None:
+        if self.optimizer is None or factory_name(self.optimizer):
             return ""
 
         def one_step(theta: jax.Array, rate: jax.Array) -> tuple:
@@ -176,3 +170,9 @@ KNOWN_OPTIMIZERS = (
     *("lion", "nadam", "nadamw", "radam", "rmsprop", "rprop", "sgd", "yogi"),
 )
 """The optax factories that a file or the command may name. Columns of zeros do not affect them."""
+
+
+def factory_name(value: Any) -> str | None:
+    """The name under which optax has this very factory, if it is a known one."""
+    optax = sys.modules.get("optax")
+    return next((name for name in KNOWN_OPTIMIZERS if getattr(optax, name, False) is value), None)

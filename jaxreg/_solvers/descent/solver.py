@@ -21,7 +21,7 @@ from ..._runtime.user_code import UserCode
 from ..problem import Problem, Spec
 from ..solver import Run, Solution, Solver, is_wide
 from .checkpoint import require_same_settings
-from .optimizers import KNOWN_OPTIMIZERS, Update
+from .optimizers import Update, factory_name
 from .run import Settings, descend
 
 _MOST_STEPS = 2**31 - 2**20
@@ -102,7 +102,7 @@ class GradientDescent(Solver):
     @property
     def padding(self) -> Padding:
         """A step's cost grows with each column. Other optimizers may tell zeros from nothing."""
-        known = self.update.factory in set(KNOWN_OPTIMIZERS) - {"lbfgs"}
+        known = factory_name(self.optimizer) not in (None, "lbfgs")
         return "fine" if known or self.optimizer is None else "none"
 
     @property
