@@ -364,6 +364,20 @@ def test_an_absorbed_column_is_not_the_default_target(run):
     assert json.loads(run("fit", "a.csv", "--absorb", "street", "--json")[1])["target"] == "price"
 
 
+def test_an_absorbed_fit_is_scored_without_the_rows_that_it_left_out(run):
+    street = np.maximum(np.arange(len(FRAME)) % 9, 200 - np.arange(len(FRAME)) * 9)
+    houses = FRAME.assign(
+        street=street, w=1 + street % 2, area=FRAME["area"].mask(FRAME.index == 40)
+    )
+    houses.to_csv("a.csv", index=False)
+    flags = "--formula", "price ~ area | street", "--weights", "w", "--missing", "drop", "--json"
+    used = houses[houses.groupby("street")["area"].transform("count") > 1].dropna()
+    peer = sm.WLS.from_formula("price ~ area + C(street)", used, weights=used["w"]).fit()
+    report = json.loads(run("fit", "a.csv", *flags)[1])
+    assert report["absorbed"]["singletons"] > 20
+    np.testing.assert_allclose(report["score"]["r2"], peer.rsquared)
+
+
 def test_effects_are_averaged_over_counted_rows(run):
     counts = pd.DataFrame({"y": [0, 1] * 3, "x": [0, 0, 1, 1, 3, 3], "n": [9, 1, 4, 3, 1, 20]})
     counts.to_csv("a.csv", index=False)

@@ -234,3 +234,24 @@ def test_wide_columns_far_from_zero_keep_their_weighted_spread():
     model = jaxreg.fit(X, noise[:, 0], weights=weights, penalty=jaxreg.Lasso(0.5))
     assert_allclose(model.scaler.scale, spread, rtol=1e-12)
     assert np.flatnonzero(model.coef).tolist() == [0]
+
+
+def as_columns(X):
+    return pd.DataFrame({f"x{j}": column.copy() for j, column in enumerate(X.T)}, copy=False)
+
+
+@pytest.mark.parametrize("far", [0, 2.0**40])
+@pytest.mark.parametrize("arrange", [np.ascontiguousarray, np.asfortranarray, as_columns])
+def test_long_predictions_keep_their_digits_their_ties_and_their_faults(arrange, far):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(-99, 99, (500, 13)) / 8
+    y, which = levels @ rng.normal(size=13), rng.integers(500, size=2**23 // 13 + 37)
+    model, X = jaxreg.fit(arrange(levels + far), y), (levels + far)[which]
+    expected = (levels + far - model.center) @ model.coef + model.at_center
+    found = jaxreg.predict(model, arrange(X))
+    assert_allclose(found, expected[which], rtol=0, atol=1e-12)
+    assert len(np.unique(found)) == 500
+    assert_allclose(jaxreg.score(model, arrange(X), expected[which] + which).mae, which.mean())
+    X[-2, 5] = np.nan
+    with pytest.raises(ValueError, match=f"row {len(X) - 2}"):
+        jaxreg.predict(model, arrange(X))

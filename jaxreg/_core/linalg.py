@@ -52,6 +52,14 @@ def as_stored(values: jax.Array) -> jax.Array:
     return jax.lax.optimization_barrier(values.ravel()).reshape(values.shape)
 
 
+def piled(parts: list[jax.Array]) -> jax.Array:
+    """`vstack`, whose kernel a CPU would not vectorise."""
+    whole, start = jnp.zeros((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype), 0
+    for part in parts:
+        whole, start = jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0), start + len(part)
+    return whole
+
+
 def inverse_transposed(lower: jax.Array) -> jax.Array:
     """The transpose of the inverse of a lower triangle."""
     solve, identity = (

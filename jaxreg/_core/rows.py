@@ -137,6 +137,10 @@ class Rows(Protocol):
         """
         return None
 
+    def projected(self, center: Any, coef: Any) -> "Rows | None":
+        """The rows with (X - center)·coef for X, or None unless a pass over those is quicker."""
+        return None
+
 
 class BatchQueue(Protocol):
     def __call__(self, step: int, count: int) -> tuple[Block[Design], np.ndarray]:

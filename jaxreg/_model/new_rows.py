@@ -89,6 +89,16 @@ class NewRows:
             predictor = Predictor.of(model.center, coef, model.at_center, model, placement)
         return cls(data, placement, data.rows(placement), predictor)
 
+    def projected(self) -> Self:
+        """The quickest form for kernels that use X only in `predictor.linear`."""
+        center, theta = self.predictor.center, self.predictor.theta
+        if not self.placement.on_host or (rows := self.rows.projected(center, theta[:-1])) is None:
+            return self
+        kept: Any = np.vstack([np.ones_like(theta[-1]), theta[-1]])
+        return replace(
+            self, rows=rows, predictor=replace(self.predictor, center=center[:1] * 0, theta=kept)
+        )
+
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
         """`kernel(block, predictor, *args)` for each row."""
         return self.rows.map(kernel, self.predictor, *args)

@@ -57,7 +57,7 @@ def predict(
     data = data_for(model, X, options, has_y=False)
 
     def predicted(table: Table) -> Any:
-        new = NewRows.of(model, InMemory(table, data.coding))
+        new = NewRows.of(model, InMemory(table, data.coding)).projected()
         placement = new.placement
         with placement.scope():
             values = new.map(KERNELS[output])

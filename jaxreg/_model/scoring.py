@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.design import ByColumn
-from .._core.linalg import as_stored, hypot, ratio, root
+from .._core.linalg import as_stored, hypot, piled, ratio, root
 from .._core.loss import Loss
 from .._core.rows import Rows
 from .._core.statistics import Moments, is_finite, merge_moments, moments_of
@@ -86,7 +86,7 @@ def score(
     )
 
     def errors_of(table: Table) -> Misses:
-        new = NewRows.of(model, InMemory(table, data.coding))
+        new = NewRows.of(model, InMemory(table, data.coding)).projected()
         with new.placement.scope():
             misses = Misses.of(new.rows, new.predictor)
             if new.placement.kind != "traced" and not is_finite(misses.errors):
@@ -155,7 +155,7 @@ class Errors:
             part.mean(axis=1, keepdims=True) for part in cast([abs(residual), *means], y.dtype)
         ]
         # Stored column by column, as rows of so few numbers are not vectorised.
-        columns = jnp.vstack([part.T for part in (y, residual, *means)])
+        columns = piled([part.T for part in (y, residual, *means)])
         ignored = (block.weights == 0) & jnp.isinf(columns)
         return Block(ByColumn(as_stored(jnp.where(ignored, 0, columns)).T), y[:, :0], block.weights)
 

@@ -123,7 +123,7 @@ def _make_room(folder: Path) -> None:
 
 @cache
 def _folder(chosen: str) -> Path | None:
-    if chosen == "off":
+    if chosen.lower() in ("off", "0", "false", "no"):
         return None
     import platformdirs
 

@@ -25,7 +25,7 @@ class DerivedRows(HostRows):
         self._kept: dict[tuple[int, int], list[Field]] = {}
 
     @property
-    def _can_transpose(self) -> bool:
+    def _is_as_given(self) -> bool:
         return False
 
     @property

@@ -111,13 +111,25 @@ class Field:
             np.take(self.pieces[0], source, axis=0, out=rows, mode="clip")
             return
         if not isinstance(source, slice) and self.by_column and len(source) > 1024:
-            for own, given in zip(rows.T, (c for p in self.pieces for c in p.T), strict=True):
-                own[:] = given.take(source)
+            self._gather_columns(rows, source.astype(np.intp, copy=False))
             return
         column = 0
         for piece in self.pieces:
             rows[:, column : column + piece.shape[1]] = piece[source]
             column += piece.shape[1]
+
+    def _gather_columns(self, rows: np.ndarray, indices: np.ndarray) -> None:
+        """Each is stored unbroken first, as scattered reads and scattered writes mix badly."""
+        by_row, n = rows.flags.c_contiguous, len(rows)
+        columns = (
+            borrowed(self.width * (n + SLACK), self.dtype).reshape(self.width, -1)[:, :n]
+            if by_row
+            else rows.T
+        )
+        for own, given in zip(columns, (c for p in self.pieces for c in p.T), strict=True):
+            own[:] = given.take(indices)
+        for start in range(0, n * by_row, step := max(2**15 // self.width, 64)):
+            rows[start : start + step] = columns[:, start : start + step].T
 
 
 class PaddedField(Field):

@@ -20,12 +20,15 @@ from ..padding import Columns
 from ..table import Table
 from .buffers import aligned_empty
 from .fields import SLACK, Field, PaddedField
+from .projection import Projection
 from .windows import SIDE, Shape, Window, block_of
 
 T = TypeVar("T")
 
 _MAPPED_ROWS = 2048
 """A map gives a result for every row of its window, so that of a small table is short."""
+_PROJECTED_ROWS = 2**17
+"""In a window of one column, whose results should stay in the cache."""
 _DEVICE_CELLS = 2**24
 """Up to this size, a table is moved to an accelerator for the length of a descent."""
 
@@ -104,19 +107,20 @@ class HostRows(Rows):
         def part(span: range) -> np.ndarray:
             return np.asarray(_map(kernel, self._window(span, shape), args))[: len(span)]
 
-        *spans, last = self._spans(shape) if self.n_rows > shape.capacity else [range(self.n_rows)]
-        first = part(last)
+        is_one = self.n_rows <= shape.capacity
+        first = part(range(self.n_rows if is_one else SLACK))  # It shows the results' type.
         results = aligned_empty(self.n_rows * math.prod(first.shape[1:]), first.dtype)
         results = results.reshape(self.n_rows, *first.shape[1:])
-        results[last.start : last.stop] = first
 
         def fill(own: Iterator[range]) -> None:
             for span in own:
                 results[span.start : span.stop] = part(span)
 
-        if spans:
+        if is_one:
+            results[:] = first
+        else:
             args = jax.device_put(args)
-            in_shares(fill, spans)
+            in_shares(fill, self._spans(shape))
         return results
 
     def take(self, indices: Any) -> Block:
@@ -131,9 +135,14 @@ class HostRows(Rows):
 
     @property
     def _can_transpose(self) -> bool:
-        X = self.fields[0]
-        is_own = self.layout is None and self.positions is None and not isinstance(X, PaddedField)
-        return is_own and len(X.pieces) == 1 and self.n_rows > self.shape.capacity
+        is_large = self.n_rows > self.shape.capacity
+        return self._is_as_given and len(self.fields[0].pieces) == 1 and is_large
+
+    @property
+    def _is_as_given(self) -> bool:
+        """Whether X is all the rows of the user's numbers, and no more."""
+        is_padded = isinstance(self.fields[0], PaddedField)
+        return self.layout is None and self.positions is None and not is_padded
 
     def transposed(self, beside: np.ndarray) -> tuple[Rows, Block] | None:
         if not self._can_transpose:
@@ -142,6 +151,17 @@ class HostRows(Rows):
         columns = HostRows(Table(X.width, (X.pieces[0].T,), (), beside), self.dtype)
         rest = {f.name: f.take(slice(None), self.n_rows) for f in others}
         return columns, block_of({"X": rest["y"][:, :0], **rest}, None)
+
+    def projected(self, center: np.ndarray, coef: np.ndarray) -> "HostRows | None":
+        if not (self.columns.is_long and self._is_as_given and coef.shape[1] == 1):
+            return None
+        X, *others = self.fields
+        if not (projection := Projection(X, center, coef[:, 0])).pays:
+            return None
+        fields, columns = [projection, *others], Columns(1, 1)
+        rows = self._with(Shape.of(fields, self.n_rows, columns)._replace(capacity=_PROJECTED_ROWS))
+        rows.fields, rows.columns = fields, columns
+        return rows
 
     def sample(self) -> Block:
         return self.take(evenly_spaced(self.n_rows, self.n_features))
