@@ -11,7 +11,6 @@ import jaxreg
 from jaxreg import GradientDescent, Params, check_gradient, fit
 from jaxreg._core import step
 from jaxreg._runtime.programs import forget_programs
-from jaxreg._solvers.descent import cpu_kernels
 from jaxreg._solvers.descent.gradients import SmallDense
 from jaxreg._solvers.mean_loss import Quadratic
 
@@ -40,7 +39,6 @@ def plant(monkeypatch):
         (step, "gradient", 8),
         (SmallDense, "transposed_times", 8),
         (Quadratic, "gradient", None),
-        (cpu_kernels, "_in_units", 0),
     ],
 )
 def test_a_fault_that_changes_a_descent_fails_the_check(plant, owner, name, batch_size):
@@ -48,12 +46,12 @@ def test_a_fault_that_changes_a_descent_fails_the_check(plant, owner, name, batc
         return fit(X, y, solver=GradientDescent(0.1, batch_size=batch_size, steps=3), key=0).coef
 
     assert check_gradient(PARAMS, X, y).ok
-    before = None if batch_size == 0 else descend()  # Only jax 0.10 steps a row at a time.
+    before = descend()
     plant(owner, name)
     check = check_gradient(PARAMS, X, y)
     assert not check.ok
     assert 1e-6 < check.max_error < 1e-2
-    assert before is None or np.abs(descend() / before - 1).max() > 1e-4
+    assert np.abs(descend() / before - 1).max() > 1e-4
 
 
 @pytest.mark.slow(keep=1)

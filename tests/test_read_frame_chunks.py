@@ -79,19 +79,15 @@ def test_a_late_short_row_is_named(tmp_path):
             read(path)
 
 
-@pytest.mark.parametrize("pandas_is_quickest", {False, delimited.PANDAS_IS_QUICKEST})
 @pytest.mark.parametrize(("cell", "value"), [(b"0.1", 0.1), (b"", np.nan), (b"1e20", 1e20)])
-def test_a_late_cell_widens_whole_numbers(tmp_path, monkeypatch, pandas_is_quickest, cell, value):
-    monkeypatch.setattr(delimited, "PANDAS_IS_QUICKEST", pandas_is_quickest)
+def test_a_late_cell_widens_whole_numbers(tmp_path, cell, value):
     path = numbered(tmp_path, b"5000," + cell)
     for frame in (read_frame(path), pd.concat(read_chunks(path))):
         np.testing.assert_array_equal(frame["y"], np.where(np.arange(N) == 5000, value, 1))
 
 
-@pytest.mark.parametrize("pandas_is_quickest", {False, delimited.PANDAS_IS_QUICKEST})
 @pytest.mark.parametrize("cell", [b"9" * 20, b"9" * 19, b"9" * 17])
-def test_a_late_long_id_keeps_its_digits(tmp_path, monkeypatch, pandas_is_quickest, cell):
-    monkeypatch.setattr(delimited, "PANDAS_IS_QUICKEST", pandas_is_quickest)
+def test_a_late_long_id_keeps_its_digits(tmp_path, cell):
     path = numbered(tmp_path, b"5000," + cell)
     for frame in (read_frame(path), pd.concat(read_chunks(path))):
         assert str(frame.loc[5000, "y"]) == cell.decode()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,8 +19,6 @@ from .._runtime.modes import usual_modes
 from .._runtime.pytrees import is_traced
 from .._runtime.threads import in_parallel
 from .._solvers.training import Fitted
-
-T = TypeVar("T")
 
 
 def require_eager(name: str, *inputs: Any) -> None:
@@ -51,7 +49,9 @@ def gapped_numbers(data: Dataset, X: Any) -> tuple[np.ndarray, ...] | None:
     return numbers if any(np.isnan(piece).any() for piece in numbers) else None
 
 
-def on_every_core(placement: Placement, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def on_every_core[T](
+    placement: Placement, work: Callable[[Any], T], items: Sequence[Any]
+) -> list[T]:
     def run(item: Any) -> T:
         with placement.scope():
             return jax.block_until_ready(work(item))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import field, replace
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ import jax.numpy as jnp
 from .._runtime.pytrees import pytree
 from .design import Dense, Design, Matrix, Pick, WithIntercept
 from .linalg import column_sums
-
-M = TypeVar("M", bound=Matrix, covariant=True)
 
 
 class Params(NamedTuple):
@@ -35,7 +33,7 @@ def split(theta: jax.Array) -> Params:
 
 
 @pytree
-class Block(Generic[M]):
+class Block[M: Matrix]:
     """n rows. Padding is a repeated row of weight 0, so kernels must weigh all that they sum."""
 
     X: M

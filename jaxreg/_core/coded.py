@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jax import lax
 from .._runtime.pytrees import pytree
 from .design import Dense, Design, Pick, with_ones
 from .products import Products, Symmetric
-
-T = TypeVar("T")
 
 _SPELLED_OUT = 8
 """Up to this many categories each get code of their own, which fuses. More share one loop."""
@@ -192,7 +190,7 @@ class Coded(Design):
             self.codes < first, p, jnp.where(self.codes < count, start + self.codes, unseen)
         )
 
-    def _over_categories(self, add: Callable[[T, jax.Array, Any], T], total: T) -> T:
+    def _over_categories[T](self, add: Callable[[T, jax.Array, Any], T], total: T) -> T:
         """`add(total, places, values)` for each category."""
         places, values = self._places.T, None if self.values is None else self.values.T
         return _folded(
@@ -240,7 +238,7 @@ def _times(values: jax.Array | None, by_row: jax.Array) -> jax.Array:
     return by_row if values is None else values.reshape(-1, *[1] * (by_row.ndim - 1)) * by_row
 
 
-def _folded(add: Callable[[T, Any], T], total: T, items: Any) -> T:
+def _folded[T](add: Callable[[T, Any], T], total: T, items: Any) -> T:
     if len(items) > _SPELLED_OUT:
         return lax.scan(lambda total, item: (add(total, item), None), total, items)[0]
     return reduce(add, items, total)

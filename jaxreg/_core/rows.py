@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,6 @@ from .._runtime.programs import compiled
 from .block import Block
 from .design import Design
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Reduction:
@@ -27,15 +24,15 @@ class Reduction:
     combine: Callable[[Any, Any], Any]
     identity: float = 0
 
-    def start(self, shapes: T) -> T:
+    def start[T](self, shapes: T) -> T:
         return jax.tree.map(lambda like: jnp.full(like.shape, self.identity, like.dtype), shapes)
 
 
-def _add(a: T, b: T) -> T:
+def _add[T](a: T, b: T) -> T:
     return jax.tree.map(jnp.add, a, b)
 
 
-def _maximum(a: T, b: T) -> T:
+def _maximum[T](a: T, b: T) -> T:
     return jax.tree.map(jnp.maximum, a, b)
 
 
@@ -87,7 +84,7 @@ class Rows(Protocol):
         """The rows as a pytree that can enter compiled code, or None if they are too many."""
         return None
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         """The kernel's results on all blocks, combined."""
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
@@ -101,7 +98,7 @@ class Rows(Protocol):
         """Rows whose blocks may have the kernel's results among their `sides`, if that pays."""
         return self
 
-    def total(self, work: "Callable[[Rows], T]", combine: Callable[[T, T], T]) -> T:
+    def total[T](self, work: "Callable[[Rows], T]", combine: Callable[[T, T], T]) -> T:
         """`work` on each part of the rows that is in memory at once, combined."""
         return work(self)
 
@@ -149,7 +146,7 @@ class BatchQueue(Protocol):
     def close(self) -> None: ...
 
 
-def fused(function: Callable[Concatenate[Rows, P], T]) -> Callable[Concatenate[Rows, P], T]:
+def fused[**P, T](function: Callable[Concatenate[Rows, P], T]) -> Callable[Concatenate[Rows, P], T]:
     """Run a function of rows as one program if they can enter one, and else in Python.
 
     It loops with `repeat` and branches with `when`, and so is written once for both.
@@ -164,7 +161,7 @@ def fused(function: Callable[Concatenate[Rows, P], T]) -> Callable[Concatenate[R
     return call  # type: ignore[return-value]
 
 
-def repeat(rows: Rows, condition: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+def repeat[T](rows: Rows, condition: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
     """A while loop whose step folds over `rows`: compiled if they are traced, else in Python."""
     if rows.traced:
         return lax.while_loop(condition, step, state)
@@ -173,7 +170,7 @@ def repeat(rows: Rows, condition: Callable[[T], Any], step: Callable[[T], T], st
     return state
 
 
-def when(rows: Rows, condition: Any, step: Callable[[T], T], state: T) -> T:
+def when[T](rows: Rows, condition: Any, step: Callable[[T], T], state: T) -> T:
     """`step(state)` if `condition` holds, else `state`. In Python, it is compiled if taken."""
     # Under vmap, `lax.cond` would always take the step. A loop takes it only if some fit must.
     return repeat(rows, lambda s: s[0], lambda s: (False, step(s[1])), (condition, state))[1]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ from .._runtime.pytrees import is_traced, pytree, static
 from .block import Block
 from .rows import SUM, Reduction
 from .tiles import ArrayRows
-
-T = TypeVar("T")
 
 
 class RowSplit(NamedTuple):
@@ -53,7 +51,7 @@ def row_split(X: jax.Array) -> RowSplit | None:
 class ShardedRows(ArrayRows):
     split: RowSplit = static(default=None)
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         return _fold(kernel, by, self, args)
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> jax.Array:
@@ -68,7 +66,7 @@ class ShardedRows(ArrayRows):
     def sample(self) -> None:
         return None
 
-    def on_each(self, function: Callable[[ArrayRows, Any], T], args: Any, by_row: bool) -> T:
+    def on_each[T](self, function: Callable[[ArrayRows, Any], T], args: Any, by_row: bool) -> T:
         """`function(own rows, args)` on each device. Unless `by_row`, all must give one result."""
         divided, shared = PartitionSpec(self.split.axes), PartitionSpec()
         return jax.shard_map(
@@ -81,7 +79,7 @@ class ShardedRows(ArrayRows):
 
 
 @compiled_for(0, 1)
-def _fold(kernel: Callable[..., T], by: Reduction, rows: ShardedRows, args: tuple) -> T:
+def _fold[T](kernel: Callable[..., T], by: Reduction, rows: ShardedRows, args: tuple) -> T:
     def fold_own(own: ArrayRows, args: tuple) -> T:
         part = own.fold(kernel, *args, by=by)
         if by is SUM:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +21,10 @@ from .rows import SUM, Reduction, Rows
 from .strips import finished
 from .tuning import is_long, shared_tile_rows, tile_rows
 
-T = TypeVar("T")
-
 SAMPLE_ROWS = 256
 
 
-def fold_tiles(
+def fold_tiles[T](
     kernel: Callable[[Block], T],
     tile: Callable[[Any], Block],
     count: Any,
@@ -81,7 +79,7 @@ def map_tiles(
     )
 
 
-def fold_dense(block: Block[Design], kernel: Callable[..., T], *args: Any, by: Reduction) -> T:
+def fold_dense[T](block: Block[Design], kernel: Callable[..., T], *args: Any, by: Reduction) -> T:
     """For a kernel that spells out a block's indicator columns: give it few rows at a time."""
     tile = max(2048 if block.X.is_dense else 512, 2 * block.X.n_features)
     if not on_cpu():
@@ -119,7 +117,7 @@ class ArrayRows(Rows):
     def resident(self) -> Self:
         return self
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         return _visit(kernel, by, self, args)
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> jax.Array:
@@ -150,7 +148,7 @@ def _take(rows: ArrayRows, indices: jax.Array) -> Block[Design]:
 
 
 @compiled_for(0, 1)
-def _visit(kernel: Callable[..., T], by: Reduction | None, rows: ArrayRows, args: tuple) -> T:
+def _visit[T](kernel: Callable[..., T], by: Reduction | None, rows: ArrayRows, args: tuple) -> T:
     """Fold, or with no reduction, map."""
     n_numbers, p = rows.block.X.numbers.shape[1], rows.n_features
     is_shared = n_numbers == p and is_long(rows.n_rows, p)
@@ -197,7 +195,7 @@ def _in_tiles(
 
 @_in_tiles.defjvp
 @in_usual_modes
-def _in_tiles_jvp(
+def _in_tiles_jvp[T](
     kernel: Callable[..., T], by: Reduction | None, size: int, primals: tuple, tangents: tuple
 ) -> tuple[T, T]:
     """Differentiate one whole block, since each slice's cotangent would be as large as X."""

@@ -1,8 +1,6 @@
-"""Sizes that suit a processor or a version of JAX. They change speed and rounding, and no more."""
+"""Sizes that suit a processor. They change speed and rounding, and no more."""
 
 from typing import Literal, NamedTuple
-
-import jax
 
 from .._runtime.modes import on_cpu
 
@@ -62,8 +60,6 @@ class DescentTuning(NamedTuple):
     """Up to this size it is a multiply and a sum, and above it a matmul."""
     early_cells: float
     """Batches up to this size are scaled before the loop, and larger ones each in its own step."""
-    rowwise_widths: range
-    """The numbers of parameters at which the loop over single rows beats the general one."""
 
 
 _CPU = DescentTuning(
@@ -76,8 +72,6 @@ _CPU = DescentTuning(
     spelled_cells=64,
     summed_cells=0,
     early_cells=256,
-    # Later versions compile the general loop to native code as well.
-    rowwise_widths=range(11, 129) if jax.__version_info__ < (0, 11) else range(0),
 )
 _ACCELERATOR = DescentTuning(
     group_cells=2**25,
@@ -89,7 +83,6 @@ _ACCELERATOR = DescentTuning(
     spelled_cells=64,
     summed_cells=2**16,
     early_cells=float("inf"),
-    rowwise_widths=range(0),
 )
 
 

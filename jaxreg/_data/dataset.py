@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, TypeVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from .faults import find_fault, too_large
 from .placement import Placement
 from .table import Table
 
-T = TypeVar("T")
-
 _FEW = 2**17
 
 
@@ -30,10 +28,10 @@ class Dataset(Protocol):
     is_whole: ClassVar[bool]
     """Whether `outline` holds all the rows."""
 
-    def each(self, work: Callable[[Table], T]) -> Iterable[T]:
+    def each[T](self, work: Callable[[Table], T]) -> Iterable[T]:
         """One pass: `work` on each table that this process can read, in order."""
 
-    def total(self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
+    def total[T](self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
         """One pass: `work` on all tables of all processes, combined. None if there are no rows."""
 
     def measured(self, loss: Loss, n_outputs: int, full_gram: bool) -> "Dataset":
@@ -61,10 +59,10 @@ class InMemory(Dataset):
     coding: Coding
     is_whole: ClassVar[bool] = True
 
-    def each(self, work: Callable[[Table], T]) -> Iterable[T]:
+    def each[T](self, work: Callable[[Table], T]) -> Iterable[T]:
         return [work(self.outline)]
 
-    def total(self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
+    def total[T](self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
         return work(self.outline) if self.outline.n_rows else None
 
     def measured(self, loss: Loss, n_outputs: int, full_gram: bool) -> Dataset:

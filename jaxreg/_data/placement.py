@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,6 @@ from .padding import SMALL_CELLS, Columns
 from .sparse.matrices import filled_in, is_of_jax
 from .sparse.rows import sparse_rows
 from .table import Table, n_columns, on_host
-
-T = TypeVar("T")
 
 _FEW_TARGETS = 4
 """Each target may need a p × p matrix of its own, which padding would multiply."""
@@ -91,7 +89,7 @@ class Placement:
         with self.scope():
             return self._array_rows(table, self.columns.layout)
 
-    def results(self, tree: T) -> T:
+    def results[T](self, tree: T) -> T:
         """Results of the kind that the input was."""
         if self.kind == "numpy":
             return to_numpy(tree)

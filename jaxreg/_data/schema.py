@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .formulas.formula import Formula
 from .sparse.matrices import is_sparse
 from .terms import Baselines, Column, Label, Term
 
-Order: TypeAlias = tuple[Label, ...] | None
+type Order = tuple[Label, ...] | None
 """For a declared category, the order of its levels, or () to sort them. None for other columns."""
 
 

@@ -1,11 +1,11 @@
 """The columns of a frame that are in use, and the terms of the design that they make."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
-Label: TypeAlias = "str | int | float | bool | tuple[Label, ...] | None"
-Kind: TypeAlias = Literal["number", "date", "category"]
-Baselines: TypeAlias = Literal["all", "later", "none"]
+type Label = str | int | float | bool | tuple[Label, ...] | None
+type Kind = Literal["number", "date", "category"]
+type Baselines = Literal["all", "later", "none"]
 """Which categories leave out their first level: all, all but the first category, or none."""
 
 MAX_WIDTH = 5_000

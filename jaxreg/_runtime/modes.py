@@ -3,16 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .forks import refuse_forked_child
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def float_type(*dtypes: Any, wide: bool) -> np.dtype:
@@ -54,7 +51,7 @@ def usual_modes(x64: bool = False) -> ExitStack:
     return stack
 
 
-def in_usual_modes(function: Callable[P, T]) -> Callable[P, T]:
+def in_usual_modes[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """For each public function, and for derivative rules, which JAX may run after that."""
 
     @functools.wraps(function)
@@ -72,7 +69,7 @@ def eagerly(dtype: Any) -> ExitStack:
     return stack
 
 
-def to_numpy(tree: T) -> T:
+def to_numpy[T](tree: T) -> T:
     """Arrays of the user's own: a float64 JAX array is unreliable outside `eagerly`."""
     return jax.tree.map(lambda a: a if is_key(a) else np.array(a)[()], tree)
 

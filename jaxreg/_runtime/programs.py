@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,9 +21,6 @@ from . import store
 from .forks import note_start
 from .modes import on_cpu
 from .notice import waiting_for_the_compiler
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 MOST_BYTES = 24 << 20
 """The size of the programs in memory. On a CPU, each megabyte takes some 600 memory maps."""
@@ -35,8 +32,6 @@ _ON_CPU: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 """Or the widest vectors that the processor has."""
 _ONE_CORE: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _IN_HASTE: dict[str, Any] = {"xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 11):
-    _IN_HASTE["xla_cpu_use_fusion_emitters"] = False
 
 
 class _Program(NamedTuple):
@@ -54,7 +49,7 @@ _calls = SimpleNamespace(count=0)
 _is_hasty = ContextVar("is_hasty", default=False)
 
 
-def compiled(
+def compiled[**P, T](
     function: Callable[P, T], static: tuple[int, ...] = (), one_core: bool = False
 ) -> Callable[P, T]:
     """`function`, compiled for the shapes of its arguments and the values of the `static` ones.
@@ -87,7 +82,7 @@ def compiled(
     return call  # type: ignore[return-value]
 
 
-def compiled_for(
+def compiled_for[**P, T](
     *static: int, one_core: bool = False
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`compiled` as a decorator, with the positions of the static arguments."""
@@ -154,7 +149,7 @@ def _modes() -> tuple:
     return config.jax_enable_x64, chosen or not jax.sharding.get_abstract_mesh().empty
 
 
-def _of_leaves(
+def _of_leaves[T](
     function: Callable[..., T], static: tuple, fixed: tuple, tree: Any
 ) -> Callable[..., T]:
     def of_leaves(*leaves: Any) -> T:
@@ -172,7 +167,7 @@ def _make(key: tuple, function: Callable[..., Any], leaves: list[Any], one_core:
     name = store.name_of((original.__module__, original.__qualname__, signature))
     if found := store.load(name):
         return _Program(*found)
-    # A CPU always multiplies at full precision, but jax 0.12 takes slower code if it is asked to.
+    # A CPU always multiplies at full precision, but XLA takes slower code if it is asked to.
     precision = jax.default_matmul_precision("default") if on_cpu() else nullcontext()
     with waiting_for_the_compiler():
         with precision, jax.core.eval_context():

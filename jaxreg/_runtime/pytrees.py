@@ -1,12 +1,10 @@
 """Immutable records that JAX can trace through."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
-
-T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
@@ -15,7 +13,7 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field, static))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree.
 
     `register_dataclass` is not enough: in jax 0.10, the structures of two classes with the same
@@ -48,11 +46,11 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
+def select[T](condition: jax.Array, chosen: T, otherwise: T) -> T:
     """`jnp.where` on each pair of leaves."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-def cast(tree: T, dtype: Any) -> T:
+def cast[T](tree: T, dtype: Any) -> T:
     """Each leaf as an array of one dtype, so that a float64 setting does not widen float32 data."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)

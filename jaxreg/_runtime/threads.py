@@ -7,14 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from .modes import usual_modes, x64_is_on
 
-T = TypeVar("T")
 
-
-def submit(work: Callable[..., T], *args: Any) -> Future[T]:
+def submit[T](work: Callable[..., T], *args: Any) -> Future[T]:
     x64 = x64_is_on()
 
     def run() -> T:
@@ -24,7 +22,7 @@ def submit(work: Callable[..., T], *args: Any) -> Future[T]:
     return _pool(os.getpid()).submit(copy_context().run, run)
 
 
-def in_shares(work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[T]:
+def in_shares[T](work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[T]:
     """`work` on each core's share of the items. The shares are fixed, so sums repeat exactly."""
     count, stop = min(n_cores(), len(items)) or 1, threading.Event()
 
@@ -39,7 +37,7 @@ def in_shares(work: Callable[[Iterator[Any]], T], items: Sequence[Any]) -> list[
         wait(others)
 
 
-def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def in_parallel[T](work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`work` on each item, on every core. It must wait for its result, or the calls only queue."""
     shares = in_shares(lambda own: [work(item) for item in own], items)
     return [shares[i % len(shares)][i // len(shares)] for i in range(len(items))]

@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from .wald import Test, wald_statistic
 
 COLUMNS = pd.Index(["coef", "stderr", "statistic", "pvalue", "lower", "upper"])
 
-Figure: TypeAlias = "float | pd.Series"
+type Figure = float | pd.Series
 """One number, or one for each of several targets."""
 
 _FEW_CLUSTERS = 30

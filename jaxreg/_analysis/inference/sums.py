@@ -7,7 +7,7 @@ target, or one for all the classes of a loss that couples them.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,6 @@ from ..._core.tiles import fold_dense
 from ..._runtime.programs import compiled
 from ..._runtime.pytrees import pytree, static
 from ..._solvers.problem import Problem
-
-T = TypeVar("T")
 
 _PANEL = 64
 
@@ -91,7 +89,7 @@ class Slopes(NamedTuple):
     """The expected Hessian."""
 
 
-def total(rows: Rows, kernel: Callable[..., T], point: Evaluation, *args: Any) -> T:
+def total[T](rows: Rows, kernel: Callable[..., T], point: Evaluation, *args: Any) -> T:
     return rows.fold(_in_tiles, _Kernel(kernel), point, *args)
 
 

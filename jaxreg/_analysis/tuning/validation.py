@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,8 +39,6 @@ from .folds import Folds, Split, Splits, splits_in_memory
 from .paths import LASSO, Path, path_of, path_request, report_path
 from .stream_folds import deal, streamed_splits
 from .sweeps import is_direct, losses_on, sweep
-
-T = TypeVar("T")
 
 _MOST_SIDE_BY_SIDE = 512
 """Up to this many features, each core factorises for a fold of its own."""
@@ -221,7 +219,7 @@ def _pooled_score(
     return task.placement.results(score)
 
 
-def _each_split(task: Task, work: Callable[[int], T], count: int, side_by_side: bool) -> list[T]:
+def _each_split[T](task: Task, work: Callable[[int], T], count: int, side_by_side: bool) -> list[T]:
     if side_by_side:
         return on_every_core(task.placement, work, range(count))
     return list(map(work, range(count)))

@@ -26,8 +26,6 @@ from .splitting import Record, find_separator, split
 
 SAMPLE_CHARACTERS = 4_000_000
 BLOCK_BYTES = 4 << 20
-# From 3.1 pandas parses in parallel, rounds exactly, and outruns Arrow on numbers.
-PANDAS_IS_QUICKEST = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 UTF8 = "utf-8-sig"  # Reads ASCII, and UTF-8 with or without a byte-order mark.
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 LEGACY = ("cp1252", "cp1250", "cp1251", "mac-roman", "gb18030", "big5", "cp932", "euc-jp", "cp949")
@@ -201,10 +199,11 @@ class _Text:
         return self.separator == " " or self.width == 1
 
     def _by_pandas(self, dtypes: Mapping[int, pa.DataType]) -> pa.Table | None:
-        """The table, if every cell is a number of the type foreseen."""
+        """The table, if every cell is a number of the type foreseen. On those, pandas outruns
+        Arrow."""
         # pandas does not count the lines of a long preamble as we do.
         is_simple = self.encoding == UTF8 and self.skip <= 1 and not self.content.is_packed
-        if not (PANDAS_IS_QUICKEST and is_simple):
+        if not is_simple:
             return None
         try:
             with warnings.catch_warnings(action="ignore"):  # It may warn before it fails.

@@ -1,13 +1,13 @@
 """Arithmetic on columns, as trees of plain tuples. Only the functions listed here are ever run."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._runtime.messages import InputError, Message
 
-Tree: TypeAlias = tuple
+type Tree = tuple
 """`("column", name)`, `("number", value)`, `("is", name, text)`, or a sign and its operands."""
 
 FUNCTIONS = {

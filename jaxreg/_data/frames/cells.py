@@ -6,7 +6,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from ..schema import plain
 from ..terms import MAX_WIDTH, Kind
 from .frame import Values
 
-RowNamer: TypeAlias = Callable[[Any], Message]
+type RowNamer = Callable[[Any], Message]
 
 _DAY = np.timedelta64(1, "D")
 _TRUTH = {"true": 1.0, "false": 0.0}

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from ..markers import IN_UTC
 from ..schema import plain
 from ..terms import Label
 
-Values: TypeAlias = np.ndarray | ExtensionArray
+type Values = np.ndarray | ExtensionArray
 
 _NAMES_SHOWN = 100
 

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -22,8 +22,6 @@ from .buffers import aligned_empty
 from .fields import SLACK, Field, PaddedField
 from .projection import Projection
 from .windows import SIDE, Shape, Window, block_of
-
-T = TypeVar("T")
 
 _MAPPED_ROWS = 2048
 """A map gives a result for every row of its window, so that of a small table is short."""
@@ -88,7 +86,7 @@ class HostRows(Rows):
             self if by_row == self.shape.fields else self._with(self.shape._replace(fields=by_row))
         )
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         if (window := self.resident()) is not None:
             return _fold(kernel, by, window, args)
         args = jax.device_put(args)
@@ -235,19 +233,19 @@ def _has_unseen(table: Table, layout: Layout) -> bool:
     return any(count in codes for codes, count in zip(table.codes, layout.levels[2], strict=True))
 
 
-def combine(by: Reduction, a: T, b: T) -> T:
+def combine[T](by: Reduction, a: T, b: T) -> T:
     """Adding on the host is quicker than a call into XLA, and one program less to compile."""
     with np.errstate(all="ignore"):
         return jax.tree.map(np.add, a, b) if by is SUM else _combine(by, a, b)
 
 
 @compiled_for(0)
-def _combine(by: Reduction, a: T, b: T) -> T:
+def _combine[T](by: Reduction, a: T, b: T) -> T:
     return by.combine(a, b)
 
 
 @compiled_for(0, 1, one_core=True)
-def _fold(kernel: Callable[..., T], by: Reduction, window: Window, args: tuple) -> T:
+def _fold[T](kernel: Callable[..., T], by: Reduction, window: Window, args: tuple) -> T:
     return window.fold(kernel, *args, by=by)
 
 

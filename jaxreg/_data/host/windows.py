@@ -6,7 +6,7 @@ traced value, so tables of any length share one compiled program.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +23,6 @@ from ..._runtime.modes import on_cpu
 from ..._runtime.pytrees import pytree, static
 from ..padding import SMALL_CELLS, Columns
 from .fields import Field
-
-T = TypeVar("T")
-
 
 SIDE = "+"
 """What the name of a side column's field begins with."""
@@ -108,7 +105,7 @@ class Window(Rows):
     def resident(self) -> Self:
         return self
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         if self.shape.capacity == self.shape.tile:
             return kernel(self._tile(0), *args)
         return fold_tiles(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,6 @@ from ..host.buffers import aligned_empty
 from ..host.rows import combine
 from ..table import Table
 from .matrices import is_of_jax
-
-T = TypeVar("T")
 
 _SHARE_VALUES = 2**18
 """Fewer stored values are not worth a thread."""
@@ -55,7 +53,7 @@ class SparseRows(Rows):
     def resident(self) -> Self | None:
         return self if self.traced else None
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         return reduce(partial(combine, by), self._each(kernel, args))
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
@@ -69,7 +67,7 @@ class SparseRows(Rows):
     def take(self, indices: Any) -> Block:
         return self.every.rows(lambda values: values[indices])
 
-    def _each(self, kernel: Callable[..., T], args: tuple) -> list[T]:
+    def _each[T](self, kernel: Callable[..., T], args: tuple) -> list[T]:
         if len(self.shares) == 1:
             return [_visit(kernel, self.shares[0], args)]
         args = jax.device_put(args)
@@ -79,7 +77,7 @@ class SparseRows(Rows):
 
 
 @compiled_for(0)
-def _visit(kernel: Callable[..., T], block: Block, args: tuple) -> T:
+def _visit[T](kernel: Callable[..., T], block: Block, args: tuple) -> T:
     return kernel(block, *args)
 
 

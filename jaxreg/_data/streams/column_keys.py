@@ -5,7 +5,7 @@ These are gathers on the host: their shapes change with every new level, and wou
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..._core.statistics import Moments
 from ..schema import Schema
 from ..terms import VALUE, Label
 
-ColumnKey: TypeAlias = tuple[Any, Any]
+type ColumnKey = tuple[Any, Any]
 """One of `Term.keys`. A numeric column's name with the level None marks its gaps."""
 
 

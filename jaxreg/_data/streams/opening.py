@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from ..files import ReadOptions
 from ..schema import is_frame
 from .listing import list_files
 from .reading import ChunkSource, Reading
-
-T = TypeVar("T")
 
 
 class Stream:
@@ -28,7 +26,7 @@ class Stream:
         """How many rows this process read in its last full pass, dropped ones included."""
         return self.source.n_rows
 
-    def map(
+    def map[T](
         self, function: Callable[[Any], T], columns: Sequence[Any] | None = None
     ) -> Iterator[T]:
         """`function` of each frame, or of each X, in order, while the next is being read.

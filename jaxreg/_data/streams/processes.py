@@ -2,17 +2,14 @@
 
 import pickle
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import numpy as np
 
 from ..._runtime.messages import InputError
 
-T = TypeVar("T")
 
-
-def from_each_process(work: Callable[[], T]) -> list[T]:
+def from_each_process[T](work: Callable[[], T]) -> list[T]:
     """What `work` gives in each process, in their order. Every process must call this.
 
     If it fails in one, it fails in all, which would otherwise wait for ever.

@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,8 +21,6 @@ from ..sparse.matrices import canonical, is_sparse
 from .checksums import checksum
 from .listing import File, is_header_of, reader_of
 from .processes import from_each_process
-
-T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0
 _END = object()
@@ -95,7 +93,7 @@ class Reading:
         self._stamps: dict[str, tuple[int, int]] = {}
         self._seen: tuple[int, int] | None = None
 
-    def each(self, work: Callable[[Chunk], T]) -> Iterator[T]:
+    def each[T](self, work: Callable[[Chunk], T]) -> Iterator[T]:
         """One pass: `work` on each of this process's chunks, in float64, while the next is read.
 
         It is the work that moves to another thread, as a database cursor, say, may not.
@@ -121,7 +119,7 @@ class Reading:
             if running is not None:
                 yield running.result()
 
-    def total(self, work: Callable[[Chunk], T | None], combine: Callable[[T, T], T]) -> T | None:
+    def total[T](self, work: Callable[[Chunk], T | None], combine: Callable[[T, T], T]) -> T | None:
         """One pass: the results for the chunks of all processes, combined. None counts as none."""
         total: T | None = None
 

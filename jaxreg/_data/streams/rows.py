@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import jax
 
@@ -17,8 +17,6 @@ from ..placement import Placement
 from ..table import Table, on_host, stacked
 from .reading import Chunk, Reading
 from .shuffling import ShuffleBuffer
-
-T = TypeVar("T")
 
 _BUFFER_BYTES = 2**25
 _SPARSE_CELLS = 64
@@ -50,10 +48,10 @@ class Tables:
         table = replace(on_host(table), start=chunk.start)
         return table if self.change is None else self.change(chunk, table)
 
-    def each(self, work: Callable[[Table], T]) -> Iterator[T]:
+    def each[T](self, work: Callable[[Table], T]) -> Iterator[T]:
         return self.passes.each(lambda chunk: work(self.of(chunk)))
 
-    def total(self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
+    def total[T](self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
         def of_chunk(chunk: Chunk) -> T | None:
             table = self.of(chunk)
             return work(table) if table.n_rows else None
@@ -88,7 +86,7 @@ class StreamRows(Rows):
     def access(self) -> Access:
         return Access.PASSES if self.tables.rereadable else Access.NONE
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         def of_part(rows: Rows) -> T:
             return jax.block_until_ready(rows.fold(kernel, *args, by=by))
 
@@ -97,7 +95,7 @@ class StreamRows(Rows):
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
         return self._gathered().map(kernel, *args)
 
-    def total(self, work: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+    def total[T](self, work: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         return self.tables.total(lambda table: work(self.placement.rows(table)), combine)  # type: ignore[return-value]
 
     def whole(self) -> Block[Design]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from .reading import Reading, role_columns
 from .rows import StreamRows, Tables, refuse_second_pass
 from .tallies import Tally
 
-T = TypeVar("T")
-
 
 @dataclass
 class Streamed(Dataset):
@@ -39,10 +37,10 @@ class Streamed(Dataset):
     logs: float = 0.0
     is_whole: ClassVar[bool] = False
 
-    def each(self, work: Callable[[Table], T]) -> Iterable[T]:
+    def each[T](self, work: Callable[[Table], T]) -> Iterable[T]:
         return self.tables.each(work)
 
-    def total(self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
+    def total[T](self, work: Callable[[Table], T], combine: Callable[[T, T], T]) -> T | None:
         return self.tables.total(work, combine)
 
     def measured(self, loss: Loss, n_outputs: int, full_gram: bool) -> "Streamed":

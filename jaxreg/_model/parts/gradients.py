@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +24,6 @@ from ..._runtime.pytrees import cast
 from ..._solvers.descent.forms import worst_error
 from .labels import matches_labels
 from .precision import Arrays, follows_the_data, stays_on_host
-
-T = TypeVar("T")
 
 
 @matches_labels
@@ -125,7 +123,7 @@ def _of_forms(data: Arrays, params: Params, loss: Loss) -> jax.Array:
     return worst_error(*jax.lax.stop_gradient((block, loss, theta)))
 
 
-def _evaluate(
+def _evaluate[T](
     function: Callable[..., T], data: Arrays, params: Params, loss: Loss, *args: Any
 ) -> T:
     if not stays_on_host(data, params, loss, args):
@@ -136,7 +134,7 @@ def _evaluate(
 
 
 @compiled_for(0)
-def _as_one_block(
+def _as_one_block[T](
     function: Callable[..., T], data: Arrays, params: Params, loss: Loss, *args: Any
 ) -> T:
     block = data.block(params, loss)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,8 @@ from ..._data.options import Roles
 from ..._data.schema import Schema, numbered_schema, plain
 from ..._data.terms import Column
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def matches_labels(function: Callable[P, T]) -> Callable[P, T]:
+def matches_labels[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Align y and the other roles with X's index, and put coefficients and the penalty's
     settings in the order of its columns. Masked cells are refused, as `fit` refuses them."""
     names = list(inspect.signature(function).parameters)

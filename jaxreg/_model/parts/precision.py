@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,9 +27,6 @@ from ..._runtime.modes import (
     x64_is_on,
 )
 from ..._runtime.pytrees import is_traced
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _LARGEST_COPY = 2**22
 
@@ -59,7 +56,7 @@ class Arrays(NamedTuple):
         return jax.tree.map(lambda values: values[indices], self)
 
 
-def follows_the_data(function: Callable[P, T]) -> Callable[P, T]:
+def follows_the_data[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Run a pure function in the precision of its arrays.
 
     NumPy in gives NumPy out, in float64 if any of it is float64 or integer. JAX arrays give JAX

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,6 @@ from ..._core.tiles import fold_dense
 from ..._runtime.modes import on_cpu
 from ..._runtime.programs import compiled
 from ..._runtime.pytrees import pytree, static
-
-T = TypeVar("T")
 
 
 @pytree
@@ -132,7 +130,7 @@ class ViewedRows(Rows):
     def n_features(self) -> int:
         return self.rows.n_features
 
-    def fold(self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+    def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
         return self.rows.fold(_in_tiles, _Viewing(self.view, args, kernel, by), by=by)
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:

@@ -1,7 +1,6 @@
 """Checking each faster form that descent has for Xᵀ·G against `jax.grad`, on a few rows."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,6 @@ from ..._core.tiles import ArrayRows
 from ..._runtime.user_code import UserCode
 from ..mean_loss import Quadratic
 from ..problem import Coefficients, Problem, Spec, pose
-from .cpu_kernels import can_run_rowwise, run_rowwise
 from .gradients import Batches, FromMoments
 from .inner_loop import Group
 from .lazy_steps import run_lazily
@@ -51,8 +49,6 @@ def worst_error(block: Block[Design], loss: Loss, theta: jax.Array) -> jax.Array
             replace(together, early=False),
         )
     ]
-    if can_run_rowwise(singly, theta):
-        gradients.append(_rowwise_gradient(singly, theta))
     if len(theta) > 1:
         gradients.append(_lazy_gradient(together, theta))
     errors = [_error(block, problem, theta, gradient) for gradient in gradients]
@@ -96,17 +92,6 @@ def _scaled(
 
 def _mean_gradient(source: Batches, theta: jax.Array) -> jax.Array:
     return jax.vmap(lambda item: source.gradient(item, theta)[0])(source.items).mean(axis=0)
-
-
-def _rowwise_gradient(source: Batches, theta: jax.Array) -> jax.Array:
-    """From steps at rate 1, in runs where only one row has weight."""
-    n = len(source.rows.y)
-
-    def move(alone: Any) -> jax.Array:
-        own = replace(source, rows=replace(source.rows, weights=source.rows.weights * alone))
-        return theta - run_rowwise(_UNIT_STEP, own, theta, Group(0, n, n, False))[0]
-
-    return lax.map(move, jnp.eye(n, dtype=theta.dtype)).mean(axis=0)
 
 
 def _lazy_gradient(source: Batches, theta: jax.Array) -> jax.Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jax import lax
 
 from ..._core.tuning import descent_tuning
 from ..._runtime.pytrees import select
-
-T = TypeVar("T")
 
 
 class Group(NamedTuple):
@@ -28,7 +26,7 @@ class Group(NamedTuple):
     """Whether to note θ before each step."""
 
 
-def run_steps(
+def run_steps[T](
     step: Callable[[T, jax.Array, Any], tuple[T, Any]], state: T, items: Any, group: Group
 ) -> tuple[T, Any]:
     """Apply `step(state, number, item)`, and stack its notes. Those past `count` mean nothing."""
@@ -36,7 +34,7 @@ def run_steps(
 
     def take(state: T, index: jax.Array, item: Any, masked: bool) -> tuple[T, Any]:
         if item is None:
-            item = jax.tree.map(lambda values: item_at(values, index), items)
+            item = jax.tree.map(lambda values: _item_at(values, index), items)
         new, note = step(state, group.first + index, item)
         return select(index < group.count, new, state) if masked else new, note
 
@@ -79,9 +77,5 @@ def run_steps(
     return shaped(last), jax.tree.map(lambda kept: kept[: group.capacity], notes)
 
 
-def item_at(values: jax.Array, index: jax.Array) -> jax.Array:
+def _item_at(values: jax.Array, index: jax.Array) -> jax.Array:
     return lax.dynamic_index_in_dim(values, index, keepdims=False, allow_negative_indices=False)
-
-
-def with_item(values: jax.Array, index: jax.Array, item: jax.Array) -> jax.Array:
-    return lax.dynamic_update_index_in_dim(values, item, index, 0, allow_negative_indices=False)

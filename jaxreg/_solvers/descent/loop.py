@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,6 @@ from .inner_loop import Group
 from .loader import Gathered, Loader, Sampler
 from .method import Method
 from .records import Records, in_original_units, slot_of, written
-
-T = TypeVar("T")
 
 
 @pytree
@@ -95,7 +93,7 @@ def take_group(
     method, traced = plan.method, is_traced(step)
     count, watched = plan.group_length(step, end), None
 
-    def branch(condition: Any, change: Callable[[T], T], value: T) -> T:
+    def branch[T](condition: Any, change: Callable[[T], T], value: T) -> T:
         if traced:
             return lax.cond(condition & (count > 0), change, lambda same: same, value)
         return change(value) if condition else value

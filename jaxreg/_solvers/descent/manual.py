@@ -11,7 +11,6 @@ from ..._runtime.programs import compiled
 from ..._runtime.pytrees import pytree
 from ..mean_loss import Quadratic, Slope, slope_at
 from ..problem import Problem
-from .cpu_kernels import run_rowwise, suits_rowwise
 from .gradients import Batches, FromMoments, Source
 from .inner_loop import Group, run_steps
 from .lazy_steps import run_lazily, suits_lazy
@@ -51,14 +50,6 @@ class Manual(Method):
     ) -> tuple[Position, jax.Array, Any]:
         source = source or FromMoments(Quadratic.of(self.problem))
         penalty, smooth = self.problem.theta_terms, self.problem.penalty.smooth
-        if (
-            penalty is None
-            and isinstance(source, Batches)
-            and suits_rowwise(self.update, source, state.theta, group)
-        ):
-            theta, notes = run_rowwise(self.update, source, state.theta, group)
-            return Position(theta, ()), source.losses(notes), None
-
         if isinstance(source, Batches) and suits_lazy(
             self.update, source, self.problem.penalty, group
         ):
