@@ -91,9 +91,8 @@ def _fault(schema: Schema, column: Column, cell: str, unseen: str) -> str | None
     """What is wrong with an answer, judged by the code that will read it."""
     alone = replace(schema, columns=(column,), impute=schema.impute and _fills(column))
     try:
-        if np.isfinite(
-            encode(alone, {column.name: cell}, DataOptions(unseen=unseen)).numbers
-        ).all():
+        numbers = encode(alone, {column.name: cell}, DataOptions(unseen=unseen)).numbers
+        if all(np.isfinite(part).all() for part in numbers):
             return None
     except ValueError:
         pass

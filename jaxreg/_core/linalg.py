@@ -14,7 +14,7 @@ from .tuning import descent_tuning
 
 def dot(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a @ b`, without the TF32 or bfloat16 shortcuts that accelerators take by default."""
-    trusted = jax.config.jax_default_matmul_precision == "default" and on_cpu()  # type: ignore[attr-defined]
+    trusted = jax.config.jax_default_matmul_precision == "default" and on_cpu()
     return jnp.matmul(a, b, precision=None if trusted else "highest")
 
 

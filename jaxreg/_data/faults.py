@@ -98,6 +98,6 @@ def _first(values: Any, is_bad: Any) -> tuple[int, int, Any] | None:
     for start in range(0, len(values), step):
         chunk = np.asarray(values[start : start + step])
         if len(cells := np.argwhere(is_bad(chunk))):
-            row, column = cells[0]
+            row, column = cells[0].tolist()
             return start + row, column, chunk[row, column]
     return None

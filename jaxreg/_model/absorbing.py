@@ -177,7 +177,7 @@ def _solution(problem: Problem, found: Absorption, at_center: float) -> Solution
         loss *= 2 / np.asarray(problem.y_scaler.scale)[0] ** 2
     return Solution(
         Coefficients(*coefs),
-        np.float64(loss),  # type: ignore[arg-type]
+        np.float64(loss),
         np.int32(found.status),
         np.int32(found.steps),
         0.0 if found.status == Status.OK else np.nan,

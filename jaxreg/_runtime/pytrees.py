@@ -16,8 +16,8 @@ def static(**options: Any) -> Any:
 def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree.
 
-    `register_dataclass` is not enough: in jax 0.10, the structures of two classes with the same
-    fields compare equal, so jit may answer a `Lasso` with the program of a `Ridge`.
+    `register_dataclass` is not enough: the structures of two classes with the same fields
+    compare equal, so jit may answer a `Lasso` with the program of a `Ridge`.
     """
     record: Any = dataclass(frozen=True)(cls)
     traced = [f.name for f in fields(record) if not f.metadata.get("static")]

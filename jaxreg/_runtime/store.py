@@ -38,7 +38,7 @@ def _usual_layout() -> Any:
     return getattr(jax.core.ShapedArray((), np.float32), "layout", None)
 
 
-# From jax 0.12 an array's type names its layout, by an object that is equal only to itself. With a
+# An array's type names its layout, by an object that is equal only to itself. With a
 # copy of that, the results of a loaded program could never again enter a loop.
 if (_layout := _usual_layout()) is not None and pickle.loads(pickle.dumps(_layout)) != _layout:
     copyreg.pickle(type(_layout), lambda _: (_usual_layout, ()))
@@ -88,7 +88,7 @@ def save(path: Path | None, program: jax.stages.Compiled) -> int:
     except Exception:  # As with a callback in a user's loss.
         return _USUAL_BYTES
     # A program that JAX's own cache supplied lacks its machine code when it is written again.
-    if path is not None and not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    if path is not None and not jax.config.jax_compilation_cache_dir:
         with suppress(OSError, pickle.PicklingError):
             _write(path, zlib.compress(pickle.dumps(parts), 1))
             _make_room(path.parent)

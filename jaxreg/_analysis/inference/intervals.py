@@ -128,7 +128,7 @@ def covariance_in(model: Model) -> Covariance:
     full_rank = len(model.center) + model.provenance.intercept
     if (
         model.covariance is None
-        or np.isnan(model.covariance.residual_sd).any()
+        or np.isnan(np.asarray(model.covariance.residual_sd)).any()
         or (model.info.rank < full_rank and not model.info.aliased.any())
     ):
         raise InputError(

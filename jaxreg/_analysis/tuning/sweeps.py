@@ -74,7 +74,8 @@ def _in_turn(problem: Problem, rows: Rows, solver: Solver, alphas: np.ndarray) -
             found = _plain(solve_with_theta(solver, own, rows, run)[1])
         else:
             found = _plain(solver.solve(own, rows, run, None))
-        start = found.coefs if all(np.isfinite(part).all() for part in found.coefs) else start
+        is_finite = all(np.isfinite(np.asarray(part)).all() for part in found.coefs)
+        start = found.coefs if is_finite else start
         solutions.append(jax.tree.map(lambda part: part[None], found))
     return solutions
 

@@ -53,7 +53,7 @@ class Basis:
 
     def checked(self) -> Self:
         if self.kind in ("bs", "cr") and self.is_learned:
-            ends = np.array([self.lower, *self.knots, self.upper])  # type: ignore[misc]
+            ends = np.array([self.lower, *(self.knots or ()), self.upper], float)
             if not (ends[0] < ends[1:].min() and ends[:-1].max() < ends[-1]) or (
                 self.kind == "cr" and not np.diff(ends).all()
             ):

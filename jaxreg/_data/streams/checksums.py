@@ -39,7 +39,7 @@ def _bits(values: ArrayLike) -> np.ndarray:
             return values.view(f"u{values.itemsize}")
     import pandas as pd
 
-    codes, distinct = pd.factorize(values.ravel() if isinstance(values, np.ndarray) else values)  # type: ignore[arg-type]
+    codes, distinct = pd.factorize(values.ravel() if isinstance(values, np.ndarray) else values)  # type: ignore[call-overload]
     hashes = np.append(pd.util.hash_array(np.asarray(distinct, object)), np.uint64(0))
     return hashes[codes].reshape(np.shape(values))
 

@@ -95,7 +95,7 @@ class Tally:
         has_zeros = np.array([term.has_values for term in terms] + [False] * self.n_targets)
         extremes = [np.where(has_zeros, np.maximum(side, 0), side) for side in extremes]
         high, low = (np.where(np.isinf(side), 0, side) for side in extremes)
-        return Statistics(moments, (np.where(is_level, 1.0, high), np.where(is_level, 0.0, low)))  # type: ignore[arg-type]
+        return Statistics(moments, (np.where(is_level, 1.0, high), np.where(is_level, 0.0, low)))
 
     def merged(self, other: Self) -> Self:
         if not other.n_rows or not self.n_rows:

@@ -104,7 +104,11 @@ def _lone_directions(model: Model, rest: _Rest, heaviest: float) -> Iterator[np.
 def _withholding(model: Model) -> Model:
     covariance, weight = model.covariance, float(model.info.weight)
     assert covariance is not None
-    if not (covariance.heaviest > 0 and 0 < weight < np.inf and np.isfinite(covariance.root).all()):
+    if not (
+        covariance.heaviest > 0
+        and 0 < weight < np.inf
+        and np.isfinite(np.asarray(covariance.root)).all()
+    ):
         return model
     rest, heaviest = _Rest(model, covariance), float(covariance.heaviest) / weight * (1 + _SLACK)
     directions = list(_lone_directions(model, rest, heaviest))
