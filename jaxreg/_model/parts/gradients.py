@@ -104,7 +104,7 @@ def check_gradient(
     """Compare `jax.grad(objective)` with `analytic_gradient`, or with `gradient(params, X, y)`.
 
     `analytic_gradient` is the Xᵀ·G that every solver runs. Descent also has faster forms of it: for
-    small batches, a row at a time, for sparse X, and from the moments. Unless `gradient` is given,
+    small batches, for sparse X, and from the moments. Unless `gradient` is given,
     each is compared too, on eight of the rows, and counts in `ok` and `max_error`.
     """
     options: Any = {"loss": loss, "penalty": penalty, "weights": weights, "offset": offset}
