@@ -89,7 +89,8 @@ def test_a_quantile_lasso_with_skewed_weights_is_optimal(seed):
     ours = w @ np.maximum(q * error, (q - 1) * error) + alpha * np.abs(model.coef).sum()
     costs = np.r_[np.full(20, alpha), 0, 0, q * w, (1 - q) * w]
     A = np.c_[D, -D, np.ones(n), -np.ones(n), np.eye(n), -np.eye(n)]
-    assert ours <= linprog(1e5 * costs, A_eq=A, b_eq=y).fun / 1e5 * (1 + 1e-6)
+    # Coefficients are near 1 and have a tolerance of 1e-8, and the objective is near 1e-4.
+    assert ours <= linprog(1e5 * costs, A_eq=A, b_eq=y).fun / 1e5 + 1e-9
 
 
 def test_a_rare_first_level_in_float32():
