@@ -116,7 +116,7 @@ class Stored(NamedTuple):
 
         def piece(i: jax.Array) -> Chunks:
             numbers = i.astype(jnp.uint32) * size + jnp.arange(size, dtype=jnp.uint32)
-            method = "compare_all" if len(ends) <= 64 else "scan_unrolled"
+            method = "compare_all" if len(ends) <= 64 else "scan"
             own = jnp.searchsorted(ends[:-1], numbers, "right", method=method).astype(jnp.uint32)
             done = jnp.minimum((numbers - at(ends - counts, own)) * WIDTH, at(lines.lengths, own))
             return Chunks(own, at(lines.starts, own) + done, at(lines.lengths, own) - done)

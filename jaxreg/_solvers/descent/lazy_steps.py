@@ -48,11 +48,11 @@ def run_lazily(
     X: Any = scale(source.rows, source.scaling).X.features
     height, floor, coef, one = X.height, X.floor, theta[:-1], source.scaling.intercept
     tilt, squares, length = height * floor, height**2, dot(floor, floor)
-    tilts = X.row_sums(lambda x, j: x * at(tilt, j)).reshape(-1, source.batch_size)
 
     def step(state: _Lazy, number: jax.Array, item: Any) -> tuple[_Lazy, jax.Array]:
-        batch, own_tilts = source.batch(item[0]), item[1]
+        batch = source.batch(item)
         own: Any = batch.X.features  # type: ignore[attr-defined]
+        own_tilts = own.row_sums(lambda x, j: x * at(tilt, j))
         stored = own.row_sums(lambda x, j: x[..., None] * at(state.stretched, j), theta.shape[1:])
         prediction = state.shrink * (stored - state.floored) + state.intercept * one
         prediction += jnp.outer(own_tilts - length, state.along)
@@ -75,7 +75,7 @@ def run_lazily(
 
     zeros = jnp.zeros_like(theta[-1])
     start = _Lazy(height[:, None] * coef, dot(floor, coef), zeros + 1, zeros, theta[-1])
-    end, notes = run_steps(step, start, (source.items, tilts), group)
+    end, notes = run_steps(step, start, source.items, group)
     coef = jnp.where(height[:, None] == 0, coef, ratio(end.stretched, height[:, None]))
     coef = end.shrink * coef + jnp.outer(floor, end.along)
     return jnp.vstack([coef, end.intercept]), notes
