@@ -62,17 +62,17 @@ class Field:
         """A new `(count, width)` array of these rows."""
         scattered = not isinstance(indices, slice)
         rows = borrowed(count * self.width, self.dtype).reshape(count, self.width)
+        self._picked += count * scattered
         if scattered and (source := self._row_major()) is not None:
             return np.take(source, indices, axis=0, out=rows, mode="clip")
         self._fill(rows, indices)
-        self._picked += count * scattered
         return rows
 
     def _row_major(self) -> np.ndarray | None:
         """The rows, each in one place: a copy, once so many have been picked that it pays."""
         if self.is_plain:
             return self.pieces[0]
-        if self.by_column and self._picked > max((n := len(self.pieces[0])) // 64, 4096):
+        if self.by_column and self._picked > max((n := len(self.pieces[0])) // 16, 4096):
             with self._copying:
                 if self._copy is None and n * self.width * self.dtype.itemsize <= _LARGEST_COPY:
                     self._copy = self._transposed(n)
