@@ -143,10 +143,12 @@ def hardware_limits(size: float) -> dict[str, float]:
     read = jax.jit(jnp.sum) if not on_cpu else lambda flat: flat @ flat
     jax.block_until_ready(read(values))
     limits = {"bytes_per_s": values.nbytes / median_time(lambda: read(values), size)}
-    multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
+    on_device = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
+    multiply = (lambda a: a @ a) if on_cpu else on_device  # BLAS is at least as fast as XLA.
     for dtype in ("float32", "float64")[: 1 if jax.default_backend() == "tpu" else 2]:
         with jax.enable_x64(True):
             a = jax.random.uniform(jax.random.key(SEED), (side, side), dtype)
-            multiply(a).block_until_ready()
+            a = np.asarray(a) if on_cpu else a
+            jax.block_until_ready(multiply(a))
             limits[dtype] = 2 * side**3 / median_time(lambda a=a: multiply(a), size)
     return limits

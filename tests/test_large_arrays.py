@@ -1,6 +1,7 @@
 """Arrays of many windows give the small arrays' answers, in any memory order, with no copy."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jax
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from support import least_squares, regression
+from threadpoolctl import threadpool_info
 
 import jaxreg
 
@@ -188,6 +190,7 @@ def test_a_training_step_on_large_arrays_takes_a_traced_penalty(large):
     ("p", "dtype", "traced"),
     [
         (13, float, False),
+        (300, np.float32, False),
         (61, np.float32, True),
         (3, np.float32, False),
         (130, float, False),
@@ -210,10 +213,10 @@ def test_a_long_pass_gives_the_weighted_optimum_of_several_targets(p, dtype, tra
 
 
 @pytest.mark.slow(keep=1)
-@pytest.mark.parametrize("intercept", [True, False])
-def test_a_long_pass_gives_the_sandwich_of_a_logistic_fit(intercept):
+@pytest.mark.parametrize(("p", "intercept"), [(260, True), (9, True), (9, False), (260, False)])
+def test_a_long_pass_gives_the_sandwich_of_a_logistic_fit(p, intercept):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(2**23 // 9 + 5, 9))
+    X = rng.normal(size=(2**23 // p + 5, p))
     y = (X[:, 0] + rng.logistic(size=len(X)) > 0) * 1.0
     model = jaxreg.fit(X, y, loss=jaxreg.Logistic(), intercept=intercept)
     A = np.c_[np.ones((len(X), int(intercept))), X]
@@ -223,6 +226,27 @@ def test_a_long_pass_gives_the_sandwich_of_a_logistic_fit(intercept):
     sandwich = bread @ (A.T * (y - mean) ** 2 @ A) @ bread
     found = jaxreg.summarize(model, X, y, cov="HC0").table["stderr"]
     assert_allclose(found, np.sqrt(np.diag(sandwich)), rtol=1e-7)
+
+
+def test_wide_fits_side_by_side_agree_and_leave_blas_its_threads():
+    rng = np.random.default_rng(0)
+    X = np.asfortranarray(rng.normal(size=(2**23 // 260 + 5, 260)))
+    y, before = X @ rng.normal(size=260) + rng.normal(size=len(X)), threadpool_info()
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(lambda _: jaxreg.fit(X, y).coef, range(3))
+    assert_allclose(first, np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0][:-1], atol=1e-11)
+    assert all((coef == first).all() for coef in others)
+    assert all(library in threadpool_info() for library in before)
+
+
+@pytest.mark.slow
+def test_a_long_wide_pass_gives_the_slopes_within_levels():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(2**23 // 260 + 5, 261))).add_prefix("x")
+    frame["level"] = rng.integers(50, size=len(frame))
+    within = frame.drop(columns="level") - frame.groupby("level").transform("mean")
+    expected = np.linalg.lstsq(within.drop(columns="x0"), within["x0"])[0]
+    assert_allclose(jaxreg.fit(frame, "x0", absorb="level").coef, expected, atol=1e-9)
 
 
 def test_wide_columns_far_from_zero_keep_their_weighted_spread():

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from .._runtime.pytrees import pytree, static
 from .linalg import column_sums, dot, row_sums
 from .products import Products, weighted_products
-from .strips import Strips
 
 Pick = Callable[[jax.Array], jax.Array]
 """Takes some rows of any array that has a row axis."""
@@ -77,8 +76,8 @@ class Dense(Design):
     """A design with numeric columns only."""
 
     values: jax.Array
-    in_long_sum: bool = static(default=False)
-    """Whether it is a tile of so long a pass that slower compiling pays."""
+    running: Any = static(default=None)
+    """For a tile of a long pass, the class of the faster form that its loop has for products."""
 
     is_dense: ClassVar[bool] = True
 
@@ -124,8 +123,8 @@ class Dense(Design):
         return weighted_products(self.values, weights, with_ones(Y))
 
     def running_products(self, weights: jax.Array, Y: jax.Array) -> Any:
-        if self.in_long_sum and Strips.suit(self.values, U := with_ones(Y)):
-            return Strips.of(self.values, weights, U)
+        if self.running and self.running.suit(self.values, U := with_ones(Y)):
+            return self.running.of(self.values, weights, U)
         return self.products(weights, Y)
 
 

@@ -1,6 +1,6 @@
 """XᵀWX and XᵀWY for a block of rows: the arithmetic that most fits spend their time in."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,12 @@ class Products(NamedTuple):
     own: jax.Array
     """The diagonal of UᵀWU, above UᵀW1."""
 
+    @classmethod
+    def of_square(cls, square: Any, p: int) -> Self:
+        """From the products of all columns of [X, U], in JAX or NumPy. X has `p` of them."""
+        gram = Symmetric.of_matrix(square[:p, :p])
+        return cls(gram, square[:p, p:], _diagonal_and_last(square[p:, p:]))
+
 
 def _in_panels(X: jax.Array) -> list[jax.Array]:
     p = X.shape[1]
@@ -73,11 +79,11 @@ def _own(rows: jax.Array) -> jax.Array:
     """Each row's product with itself, above its product with the last row."""
     if len(rows) > _MANY:
         return jnp.stack([(rows**2).sum(axis=1), dot(rows, rows[-1])])
-    return diagonal_and_last(_by_few(rows, rows))
+    return _diagonal_and_last(_by_few(rows, rows))
 
 
-def diagonal_and_last(square: jax.Array) -> jax.Array:
-    return jnp.stack([jnp.diag(square), square[-1]])
+def _diagonal_and_last(square: Any) -> jax.Array:
+    return square.__array_namespace__().stack([square.diagonal(), square[-1]])
 
 
 def _rides_along(panel: jax.Array, extra: jax.Array) -> bool:
@@ -106,7 +112,7 @@ def weighted_products(X: jax.Array, weights: jax.Array, Y: jax.Array) -> Product
     *upper, (corner,) = _triangle(panels, panels).panels
     gram = [*((*row[:-1], row[-1][:, :last]) for row in upper), (corner[:last, :last],)]
     cross = jnp.concatenate([*(row[-1][:, last:] for row in upper), corner[:last, last:]])
-    return Products(Symmetric(tuple(gram)), cross, diagonal_and_last(corner[last:, last:]))
+    return Products(Symmetric(tuple(gram)), cross, _diagonal_and_last(corner[last:, last:]))
 
 
 @weighted_products.defjvp

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from .._runtime.pytrees import pytree, static
 from .linalg import column_sums
-from .products import Products, Symmetric, diagonal_and_last
+from .products import Products
 from .tuning import STRIP_COLUMNS
 
 _RUN = 16
@@ -46,12 +46,11 @@ class Strips:
         return cls(tuple(_outer_sums(Z[..., i:size], Z[..., i : i + width]) for i in starts), p)
 
     def products(self) -> Products:
-        p, size = self.n_features, self.strips[0].shape[1]
+        size = self.strips[0].shape[1]
         sums = [jnp.pad(column_sums(s), ((size - s.shape[1], 0), (0, 0))) for s in self.strips]
         lower = jnp.hstack(sums)[:, :size]
         whole = jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
-        gram = Symmetric.of_matrix(whole[:p, :p])
-        return Products(gram, whole[:p, p:], diagonal_and_last(whole[p:, p:]))
+        return Products.of_square(whole, self.n_features)
 
 
 def _outer_sums(left: jax.Array, right: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ from .block import Block
 from .design import Design, Pick
 from .linalg import as_stored
 from .rows import SUM, Reduction, Rows
-from .strips import finished
+from .strips import Strips, finished
 from .tuning import is_long, shared_tile_rows, tile_rows
 
 SAMPLE_ROWS = 256
@@ -35,8 +35,9 @@ def fold_tiles[T](
 
     @jax.jit  # So that finding the result's shape does not trace it twice.
     def traced_once(block: Block) -> T:
-        if is_long and by is SUM and block.X.is_dense:
-            block = replace(block, X=replace(block.X, in_long_sum=True))
+        # A loop within another's tile cannot add up that one's form, and must set its own.
+        if by is SUM and block.X.is_dense and (is_long or block.X.running):
+            block = replace(block, X=replace(block.X, running=Strips))
         return kernel(block)
 
     start = by.start(jax.eval_shape(lambda: traced_once(tile(0))))

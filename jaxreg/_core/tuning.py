@@ -9,7 +9,7 @@ WINDOW_BYTES = 2**23
 PANEL_COLUMNS = 128
 """Columns in a panel of a symmetric product. Narrower ones lose more speed than they save work."""
 STRIP_COLUMNS = 256
-"""For more columns than these, the sums of `Strips` leave the cache."""
+"""For more columns than these, the sums of `Strips` leave the cache, and BLAS is quicker."""
 
 
 def is_long(n_rows: int, n_features: int) -> bool:

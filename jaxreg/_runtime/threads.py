@@ -4,12 +4,15 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 from .modes import usual_modes, x64_is_on
+
+_limit = SimpleNamespace(lock=threading.Lock(), holders=0, held=None)
 
 
 def submit[T](work: Callable[..., T], *args: Any) -> Future[T]:
@@ -43,12 +46,31 @@ def in_parallel[T](work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     return [shares[i % len(shares)][i // len(shares)] for i in range(len(items))]
 
 
-def one_thread_each() -> AbstractContextManager:
-    """For factorisations side by side, whose own threads would fight for the cores."""
-    import scipy.linalg  # noqa: F401 (JAX uses its LAPACK, which must be loaded to be limited.)
-    from threadpoolctl import threadpool_limits
+@contextmanager
+def one_thread_each() -> Iterator[None]:
+    """For calls of BLAS side by side, whose own threads would fight for the cores.
 
-    return threadpool_limits(1, "blas")
+    The limit belongs to the process, so the last thread to leave lifts it.
+    """
+    with _limit.lock:
+        if not _limit.holders:
+            _limit.held = _blas().limit(limits=1)
+        _limit.holders += 1
+    try:
+        yield
+    finally:
+        with _limit.lock:
+            _limit.holders -= 1
+            if not _limit.holders:
+                _limit.held.restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401 (JAX uses its LAPACK, which must be loaded to be limited.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache

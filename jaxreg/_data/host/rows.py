@@ -19,6 +19,7 @@ from ..._runtime.threads import in_shares, n_cores
 from ..padding import Columns
 from ..table import Table
 from .buffers import aligned_empty
+from .factor import multiplied
 from .fields import SLACK, Field, PaddedField
 from .projection import Projection
 from .windows import SIDE, Shape, Window, block_of
@@ -87,12 +88,15 @@ class HostRows(Rows):
         )
 
     def fold[T](self, kernel: Callable[..., T], *args: Any, by: Reduction = SUM) -> T:
+        def of(window: Window, n_rows: int) -> T:
+            return multiplied(_fold(kernel, by, window, args), -(-n_rows // self.shape.tile))
+
         if (window := self.resident()) is not None:
-            return _fold(kernel, by, window, args)
+            return of(window, self.n_rows)
         args = jax.device_put(args)
 
         def work(spans: Iterator[range]) -> T:
-            parts = (_fold(kernel, by, self._window(span, self.shape), args) for span in spans)
+            parts = (of(self._window(span, self.shape), len(span)) for span in spans)
             return reduce(partial(combine, by), (jax.tree.map(np.asarray, p) for p in parts))
 
         return reduce(partial(combine, by), in_shares(work, self._spans(self.shape)))
@@ -246,7 +250,7 @@ def _combine[T](by: Reduction, a: T, b: T) -> T:
 
 @compiled_for(0, 1, one_core=True)
 def _fold[T](kernel: Callable[..., T], by: Reduction, window: Window, args: tuple) -> T:
-    return window.fold(kernel, *args, by=by)
+    return window.fold_for_host(kernel, *args, by=by)
 
 
 @compiled_for(0, one_core=True)

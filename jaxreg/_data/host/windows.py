@@ -18,10 +18,11 @@ from ..._core.coded import Coded, Layout
 from ..._core.design import Dense
 from ..._core.rows import SUM, Reduction, Rows
 from ..._core.tiles import fold_tiles, map_tiles
-from ..._core.tuning import WINDOW_BYTES, tile_rows
+from ..._core.tuning import STRIP_COLUMNS, WINDOW_BYTES, tile_rows
 from ..._runtime.modes import on_cpu
 from ..._runtime.pytrees import pytree, static
 from ..padding import SMALL_CELLS, Columns
+from .factor import with_factors
 from .fields import Field
 
 SIDE = "+"
@@ -110,6 +111,15 @@ class Window(Rows):
             return kernel(self._tile(0), *args)
         return fold_tiles(
             lambda block: kernel(block, *args), self._tile, self._n_tiles, by, self.shape.is_long
+        )
+
+    def fold_for_host[T](self, kernel: Callable[..., T], *args: Any, by: Reduction) -> T:
+        """`fold`, whose result is not whole until it is `multiplied`."""
+        capacity, tile, _, is_long = self.shape
+        if not (is_long and by is SUM and self.layout is None and self.n_features > STRIP_COLUMNS):
+            return self.fold(kernel, *args, by=by)
+        return with_factors(
+            lambda block: kernel(block, *args), self._tile, self._n_tiles, capacity // tile
         )
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> jax.Array:
