@@ -17,6 +17,7 @@ from jaxreg._runtime.programs import forget_programs
 
 PROGRAM = """
 import json, multiprocessing, sys, jax, numpy as np, jaxreg
+from concurrent.futures import ProcessPoolExecutor
 events, settings = [], dict(jax.config.values)
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
 X = np.random.default_rng(0).normal(size=(50, int(sys.argv[1])))
@@ -25,7 +26,8 @@ def work(_):
 coef, forked = work(0), None
 if sys.platform == "linux":
     try:
-        multiprocessing.get_context("fork").Pool(1).map_async(work, [0]).get(60)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            pool.submit(work, 0).result(60)
     except RuntimeError as error:
         forked = str(error)
 count = sum("backend_compile" in name for name in events)
@@ -42,7 +44,7 @@ def start(width, folder):
 
 
 def outcome(process):
-    return json.loads(process.communicate()[0])
+    return json.loads(process.communicate(timeout=300)[0])
 
 
 def test_the_next_process_compiles_nothing_and_a_fork_is_told_to_spawn(tmp_path):
