@@ -213,7 +213,7 @@ def test_a_long_pass_gives_the_weighted_optimum_of_several_targets(p, dtype, tra
 
 
 @pytest.mark.slow(keep=1)
-@pytest.mark.parametrize(("p", "intercept"), [(260, True), (9, True), (9, False), (260, False)])
+@pytest.mark.parametrize(("p", "intercept"), [(9, True), (9, False), (260, True), (260, False)])
 def test_a_long_pass_gives_the_sandwich_of_a_logistic_fit(p, intercept):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2**23 // p + 5, p))
