@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from support import least_squares, regression
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxreg
 
@@ -237,6 +237,9 @@ def test_wide_fits_side_by_side_agree_and_leave_blas_its_threads():
     assert_allclose(first, np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0][:-1], atol=1e-11)
     assert all((coef == first).all() for coef in others)
     assert all(library in threadpool_info() for library in before)
+    with threadpool_limits(3, "blas"):  # No thread of ours still has charge of the limit.
+        blas = [found for found in threadpool_info() if found["user_api"] == "blas"]
+        assert {found["num_threads"] for found in blas} <= {3}
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
 from types import SimpleNamespace
@@ -12,7 +12,9 @@ from typing import Any
 
 from .modes import usual_modes, x64_is_on
 
-_limit = SimpleNamespace(lock=threading.Lock(), holders=0, held=None)
+_limit = SimpleNamespace(lock=threading.Lock(), holders=0, held=ExitStack())
+_keeper = ThreadPoolExecutor(1, thread_name_prefix="jaxreg-blas")
+"""threadpoolctl lets only the thread that set a limit lift it, so this one does both."""
 
 
 def submit[T](work: Callable[..., T], *args: Any) -> Future[T]:
@@ -50,11 +52,12 @@ def in_parallel[T](work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 def one_thread_each() -> Iterator[None]:
     """For calls of BLAS side by side, whose own threads would fight for the cores.
 
-    The limit belongs to the process, so the last thread to leave lifts it.
+    The limit belongs to the process, so it stays until the last thread leaves.
     """
     with _limit.lock:
         if not _limit.holders:
-            _limit.held = _blas().limit(limits=1)
+            blas = _blas()
+            _keeper.submit(lambda: _limit.held.enter_context(blas.limit(limits=1))).result()
         _limit.holders += 1
     try:
         yield
@@ -62,7 +65,7 @@ def one_thread_each() -> Iterator[None]:
         with _limit.lock:
             _limit.holders -= 1
             if not _limit.holders:
-                _limit.held.restore_original_limits()
+                _keeper.submit(_limit.held.close).result()
 
 
 @cache
