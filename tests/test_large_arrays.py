@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 from support import least_squares, regression
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -128,10 +129,23 @@ def test_the_pure_parts_read_large_arrays_in_place(large):
     value = np.average(residual**2, weights=weights) / 2 + params.coef @ params.coef
     assert_allclose(jaxreg.objective(params, X, y, **options), value, rtol=1e-10)
     G = weights * residual / weights.sum()
-    coef, intercept = jaxreg.analytic_gradient(params, X, y, **options)
-    assert_allclose([*coef, intercept], [*(G @ X + 2 * params.coef), G.sum()], rtol=1e-10)
-    with pytest.raises(ValueError, match="y has shape"):
-        jaxreg.objective(params, X, y[1:])
+    for given in (X, np.asfortranarray(X)):
+        coef, intercept = jaxreg.analytic_gradient(params, given, y, **options)
+        assert_allclose([*coef, intercept], [*(G @ X + 2 * params.coef), G.sum()], rtol=1e-10)
+        with pytest.raises(ValueError, match="y has shape"):
+            jaxreg.analytic_gradient(params, given, y[1:])
+
+
+def test_the_gradient_of_many_classes_from_a_large_frame():
+    rng = np.random.default_rng(0)
+    X, y, coef = rng.normal(size=(20_001, 30)), np.arange(20_001) % 3, rng.normal(size=(30, 3))
+    G = (softmax(X @ coef + [0, 1, 2], axis=1) - np.eye(3)[y]) / len(y)
+    frame, params = (
+        pd.DataFrame(np.asfortranarray(X), copy=False),
+        jaxreg.Params(coef, np.arange(3.0)),
+    )
+    found = jaxreg.analytic_gradient(params, frame, y, loss=jaxreg.Multinomial(3))
+    assert_allclose(np.vstack(found), np.vstack([X.T @ G, G.sum(axis=0)]), atol=1e-14)
 
 
 @pytest.mark.parametrize("step", [0, N // 1000])

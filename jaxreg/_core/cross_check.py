@@ -29,7 +29,14 @@ def gradient_on(
     rows: Rows, weight: Any, params: Params, loss: Loss, penalty: Penalty | None
 ) -> Params:
     """The gradient of `objective_on`, with no autodiff."""
-    return _penalised_gradient(rows.fold(_gradient_share, weight, params, loss), params, penalty)
+    return penalised_gradient(rows.fold(_gradient_share, weight, params, loss), params, penalty)
+
+
+def row_gradients(block: Block[Design], weight: Any, intercept: Any, loss: Loss) -> jax.Array:
+    """A kernel: G, of a block that has X·coef in place of X."""
+    prediction = block.X.numbers + intercept + (0 if block.offset is None else block.offset)
+    shares = replace(block, weights=block.weights / weight)
+    return shares.weigh(cast(loss, prediction.dtype).gradient(prediction, block.y))
 
 
 class GradientCheck(NamedTuple):
@@ -118,7 +125,7 @@ def _penalised(value: jax.Array, params: Params, penalty: Penalty | None) -> jax
 
 
 @compiled
-def _penalised_gradient(gradient: jax.Array, params: Params, penalty: Penalty | None) -> Params:
+def penalised_gradient(gradient: jax.Array, params: Params, penalty: Penalty | None) -> Params:
     if penalty is not None:
         theta = stack(params, gradient.dtype)
         terms = penalty.terms(theta[:-1]).with_intercept()

@@ -6,10 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from ..._core.block import Params, stack
-from ..._core.cross_check import GradientCheck, check_shapes, compare, gradient_on, objective_on
+from ..._core.cross_check import (
+    GradientCheck,
+    check_shapes,
+    compare,
+    gradient_on,
+    objective_on,
+    penalised_gradient,
+    row_gradients,
+)
 from ..._core.custom_loss import CustomLoss, LossLike, as_loss
 from ..._core.linalg import dot
 from ..._core.loss import Loss
@@ -71,13 +80,10 @@ def analytic_gradient(
     """The gradient of `objective` with no autodiff: Xᵀ·G and sum(G), plus the penalty's."""
     if isinstance(as_loss(loss), CustomLoss):
         raise TypeError("A loss function has no hand-written G; use jax.grad(jaxreg.objective).")
-    return _evaluate(
-        gradient_on,
-        Arrays.of(X, Roles(y, weights, offset, exposure, trials), loss),
-        params,
-        as_loss(loss),
-        penalty,
-    )
+    data, loss = Arrays.of(X, Roles(y, weights, offset, exposure, trials), loss), as_loss(loss)
+    if stays_on_host(data, params, loss, penalty) and data.X.flags.fnc:
+        return penalised_gradient(_by_blas(data, params, loss), params, penalty)
+    return _evaluate(gradient_on, data, params, loss, penalty)
 
 
 @follows_the_data
@@ -129,8 +135,17 @@ def _evaluate[T](
     if not stays_on_host(data, params, loss, args):
         return _as_one_block(function, data, params, loss, *args)
     check_shapes(params, loss, *data)
-    weight = data.X.dtype.type(len(data.X) if data.weights is None else data.weights.sum())
-    return function(HostRows(table_of(*data), data.X.dtype), weight, params, loss, *args)
+    return function(HostRows(table_of(*data), data.X.dtype), data.weight, params, loss, *args)
+
+
+@np.errstate(all="ignore")
+def _by_blas(data: Arrays, params: Params, loss: Loss) -> Any:
+    """The gradient by θ, for an X that lies by column: XLA would have to copy it."""
+    check_shapes(params, loss, *data)
+    X, theta = data.X, np.asarray(stack(params, data.X.dtype))
+    linear = HostRows(table_of(X @ theta[:-1], *data[1:]), X.dtype)
+    G = linear.map(row_gradients, data.weight, theta[-1:], loss)
+    return np.vstack([X.T @ G, G.sum(axis=0)])
 
 
 @compiled_for(0)

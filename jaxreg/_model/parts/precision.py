@@ -47,6 +47,11 @@ class Arrays(NamedTuple):
         table = table_of(X, *roles)
         return cls(X, table.y, table.weights, table.offset)
 
+    @property
+    def weight(self) -> Any:
+        """The sum of the weights, of NumPy arrays."""
+        return self.X.dtype.type(len(self.X) if self.weights is None else self.weights.sum())
+
     def block(self, params: Params, loss: Loss) -> Block[Design]:
         arrays: Any = [values if values is None else jnp.asarray(values) for values in self]
         check_shapes(params, loss, *arrays)
