@@ -1,8 +1,8 @@
 """Sums over the stored values of a matrix that is compressed by lines: by rows, or by columns.
 
-Each line is cut into chunks of a few values. A chunk's terms are added in one fused expression,
-which leaves few sums to scatter. Loops end with the chunks that are in use, so a program serves any
-number of values up to its arrays' length.
+Each line is cut into chunks of a few values. A chunk is read whole, and its terms are added in one
+expression, which leaves few sums to scatter. Loops end with the chunks that are in use, so a
+program serves any number of values up to its arrays' length.
 """
 
 from collections.abc import Callable
@@ -19,9 +19,6 @@ from .._runtime.pytrees import pytree, static
 
 WIDTH = 8
 """The most values in a chunk. The arrays have this many more, so that none reads past the end."""
-
-_SPELLED_OUT = 2**20
-"""From this many values on, each term of a chunk has its own code, which compiles slowly."""
 
 Term = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 """Of values, their places within their lines, and those lines."""
@@ -68,14 +65,15 @@ class Stored(NamedTuple):
         absent, join = (-np.inf, jnp.maximum) if greatest else (0, jnp.add)
 
         def add(total: jax.Array, own: Chunks) -> jax.Array:
-            if len(self.values) < _SPELLED_OUT or self.chunks is None:
-                terms = self._all_terms(term, own, absent)[0]
-                joined = terms.max(axis=1) if greatest else terms.sum(axis=1)
-            else:
-                joined = reduce(join, (self._terms(term, own, i, absent)[0] for i in range(WIDTH)))
+            values, places = self._of_chunks(own)
+            if start.size == len(start):
+                terms: Any = _apart(term(values, places, own.lines[:, None])).swapaxes(0, 1)
+            else:  # Terms of many numbers would leave the cache before they were joined.
+                terms = (term(values[:, i], places[:, i], own.lines) for i in range(WIDTH))
+            real = (jnp.where(i < own.lengths, a.T, absent).T for i, a in enumerate(terms))
             each = total.at[own.lines]
             return (each.max if greatest else each.add)(
-                joined, mode="promise_in_bounds", indices_are_sorted=True
+                reduce(join, real), mode="promise_in_bounds", indices_are_sorted=True
             )
 
         return self._over_chunks(add, start, lines)
@@ -84,19 +82,21 @@ class Stored(NamedTuple):
         """`start` with each term added at its place."""
 
         def add(total: jax.Array, own: Chunks) -> jax.Array:
-            terms, places = self._all_terms(term, own, 0)
-            return total.at[places].add(terms, mode="promise_in_bounds")
+            values, places = self._of_chunks(own)
+            terms = _apart(term(values, places, own.lines[:, None]))
+            is_real = jnp.arange(WIDTH, dtype=jnp.uint32)[None] < own.lengths[:, None]
+            real = jnp.where(jnp.expand_dims(is_real, range(2, terms.ndim)), terms, 0)
+            return total.at[places].add(real, mode="promise_in_bounds")
 
         return self._over_chunks(add, start, lines)
 
-    def _all_terms(self, term: Term, own: Chunks, absent: float) -> tuple[jax.Array, jax.Array]:
-        column = jax.tree.map(lambda part: part[:, None], own)
-        return self._terms(term, column, jnp.arange(WIDTH, dtype=jnp.uint32), absent)
+    def _of_chunks(self, own: Chunks) -> list[jax.Array]:
+        """Their values and places. A short chunk runs on into the next line."""
 
-    def _terms(self, term: Term, own: Chunks, i: Any, absent: float) -> tuple[jax.Array, jax.Array]:
-        is_real, places = i < own.lengths, at(self.places, own.starts + i)
-        terms = term(at(self.values, own.starts + i), places, own.lines)
-        return jnp.where(is_real.T, terms.T, absent).T, places
+        def of_chunk(start: jax.Array) -> list[jax.Array]:
+            return [lax.dynamic_slice_in_dim(a, start, WIDTH) for a in (self.values, self.places)]
+
+        return _apart(jax.vmap(of_chunk)(own.starts))
 
     def _over_chunks(self, add: Callable, total: jax.Array, lines: Lines | None) -> jax.Array:
         if (chunks := self.chunks) is not None:
@@ -122,7 +122,15 @@ class Stored(NamedTuple):
             return Chunks(own, at(lines.starts, own) + done, at(lines.lengths, own) - done)
 
         count = ((ends[-1] + (size - 1)) // size).astype(jnp.int32)
-        return lax.fori_loop(jnp.int32(0), count, lambda i, total: add(total, piece(i)), total)
+        # The first piece is nearly always all. Outside the loop, a step's sums find it only once.
+        total = add(total, piece(jnp.int32(0)))
+        return lax.fori_loop(jnp.int32(1), count, lambda i, total: add(total, piece(i)), total)
+
+
+def _apart[T](arrays: T) -> T:
+    """Keeps their kernel from the next. Fused, a CPU would branch at each value, and wait for each
+    read from memory in turn."""
+    return lax.optimization_barrier(arrays) if on_cpu() else arrays
 
 
 def chunk_counts(lengths: Any) -> Any:
