@@ -90,9 +90,9 @@ class Rows(Protocol):
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> Any:
         """The kernel's results on all blocks, one row for each row."""
 
-    def in_tiles_of(self, n_rows: int) -> "Rows":
-        """For a kernel whose result is so large that it had best see this many rows at once."""
-        return self
+    def accumulate[T](self, kernel: Callable[..., T], zeros: T, *args: Any) -> T:
+        """Sums too large to make anew for each block. `kernel(sums, block, *args)` adds to them."""
+        return kernel(zeros, self.whole(), *args)
 
     def remembering(self, name: str, kernel: Callable[..., jax.Array], *args: Any) -> "Rows":
         """Rows whose blocks may have the kernel's results among their `sides`, if that pays."""

@@ -50,12 +50,16 @@ _is_hasty = ContextVar("is_hasty", default=False)
 
 
 def compiled[**P, T](
-    function: Callable[P, T], static: tuple[int, ...] = (), one_core: bool = False
+    function: Callable[P, T],
+    static: tuple[int, ...] = (),
+    one_core: bool = False,
+    donates: bool = False,
 ) -> Callable[P, T]:
     """`function`, compiled for the shapes of its arguments and the values of the `static` ones.
 
     It must be defined at module level and read no variable, as it is known on disk by its name.
     With `one_core`, the caller runs it on every core at once, so XLA must not share out its work.
+    With `donates`, the result takes over the memory of the argument after the static ones.
     """
 
     @functools.wraps(function)
@@ -70,8 +74,10 @@ def compiled[**P, T](
             return program.call(*leaves)
         own = _of_leaves(function, static, fixed, tree)
         if is_plain and not key[-1][-1]:
+            given_up = len(jax.tree.leaves(args[len(static)])) if donates else 0
             with _making:
-                _keep(key, program := _programs.get(key) or _make(key, own, leaves, one_core))
+                program = _programs.get(key) or _make(key, own, leaves, one_core, given_up)
+                _keep(key, program)
             return program.call(*leaves)
         # JAX may compile it or not, and does not tell. Its size follows the calls within it.
         jitted, before = jax.jit(own), _calls.count
@@ -83,10 +89,10 @@ def compiled[**P, T](
 
 
 def compiled_for[**P, T](
-    *static: int, one_core: bool = False
+    *static: int, one_core: bool = False, donates: bool = False
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`compiled` as a decorator, with the positions of the static arguments."""
-    return functools.partial(compiled, static=static, one_core=one_core)
+    return functools.partial(compiled, static=static, one_core=one_core, donates=donates)
 
 
 @contextmanager
@@ -162,7 +168,9 @@ def _of_leaves[T](
     return of_leaves
 
 
-def _make(key: tuple, function: Callable[..., Any], leaves: list[Any], one_core: bool) -> _Program:
+def _make(
+    key: tuple, function: Callable[..., Any], leaves: list[Any], one_core: bool, given_up: int
+) -> _Program:
     original, *signature, _, _ = key
     name = store.name_of((original.__module__, original.__qualname__, signature))
     if found := store.load(name):
@@ -171,7 +179,7 @@ def _make(key: tuple, function: Callable[..., Any], leaves: list[Any], one_core:
     precision = jax.default_matmul_precision("default") if on_cpu() else nullcontext()
     with waiting_for_the_compiler():
         with precision, jax.core.eval_context():
-            lowered = jax.jit(function).lower(*leaves)
+            lowered = jax.jit(function, donate_argnums=range(given_up)).lower(*leaves)
         options = (_IN_HASTE if signature[-1] else _ON_CPU) | (_ONE_CORE if one_core else {})
         program = lowered.compile(options if on_cpu() else None)
     return _Program(program, store.save(name, program))

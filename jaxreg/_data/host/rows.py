@@ -70,14 +70,6 @@ class HostRows(Rows):
         part.positions, part._count = self._located(positions), len(positions)
         return part
 
-    def in_tiles_of(self, n_rows: int) -> Rows:
-        size = 1 << int(min(n_rows, max(self.n_rows // n_cores(), 4096)) - 1).bit_length()
-        return (
-            self
-            if size <= self.shape.tile or self.columns.is_small
-            else self._with(self.shape._replace(capacity=size, tile=size))
-        )
-
     def for_steps(self) -> Rows:
         if self.n_rows > self.shape.capacity:
             moves = not on_cpu() and self.n_rows * self.row_cells <= _DEVICE_CELLS
@@ -100,6 +92,19 @@ class HostRows(Rows):
             return reduce(partial(combine, by), (jax.tree.map(np.asarray, p) for p in parts))
 
         return reduce(partial(combine, by), in_shares(work, self._spans(self.shape)))
+
+    def accumulate[T](self, kernel: Callable[..., T], zeros: T, *args: Any) -> T:
+        args = jax.device_put(args)
+
+        def work(spans: Iterator[range]) -> T:
+            sums = jax.device_put(zeros, may_alias=False)
+            for span in spans:
+                window = self.resident() or self._window(span, self.shape)
+                sums = jax.block_until_ready(_accumulate(kernel, sums, window, args))
+            return jax.tree.map(np.asarray, sums)
+
+        spans = [range(self.n_rows)] if self.resident() else self._spans(self.shape)
+        return reduce(partial(combine, SUM), in_shares(work, spans))
 
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> np.ndarray:
         shape = self.shape
@@ -251,6 +256,11 @@ def _combine[T](by: Reduction, a: T, b: T) -> T:
 @compiled_for(0, 1, one_core=True)
 def _fold[T](kernel: Callable[..., T], by: Reduction, window: Window, args: tuple) -> T:
     return window.fold_for_host(kernel, *args, by=by)
+
+
+@compiled_for(0, one_core=True, donates=True)
+def _accumulate[T](kernel: Callable[..., T], sums: T, window: Window, args: tuple) -> T:
+    return window.accumulate(kernel, sums, *args)
 
 
 @compiled_for(0, one_core=True)

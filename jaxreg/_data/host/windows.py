@@ -122,6 +122,11 @@ class Window(Rows):
             lambda block: kernel(block, *args), self._tile, self._n_tiles, capacity // tile
         )
 
+    def accumulate[T](self, kernel: Callable[..., T], zeros: T, *args: Any) -> T:
+        return lax.fori_loop(
+            0, self._n_tiles, lambda i, sums: kernel(sums, self._tile(i), *args), zeros
+        )
+
     def map(self, kernel: Callable[..., jax.Array], *args: Any) -> jax.Array:
         """Rows past `n_rows` are padding."""
         if self.shape.capacity == self.shape.tile:

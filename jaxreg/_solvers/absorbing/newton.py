@@ -71,9 +71,9 @@ class Panel:
         rounding; and whether they were found. Each round starts from the rows, and so keeps digits
         where the effects are nearly all of a column."""
         real, n_levels = np.r_[: self.n_features, -1], self.ends[-1]
-        size = max(min(2 * n_levels, 2**24 // (self.rows.n_features + 1)), n_levels // 2, 2**17)
+        zeros: Any = np.zeros(within.of_columns.shape), np.zeros(self.rows.n_features + 1)
         for _ in range(_MOST_ROUNDS):
-            sums, squares = map(np.asarray, self.rows.in_tiles_of(size).fold(level_sums, within))
+            sums, squares = map(np.asarray, self.rows.accumulate(level_sums, zeros, within))
             found, is_solved = between.solve(sums[:n_levels, real], tolerance**2 * squares[real])
             of_columns = np.array(within.of_columns)
             of_columns[:n_levels, real] += found

@@ -3,7 +3,6 @@
 A block's `sides` hold each row's level of each factor.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -11,16 +10,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from ..._core.block import Block
 from ..._core.compressed import at
 from ..._core.design import Dense, Design, centred
-from ..._core.linalg import dot
+from ..._core.linalg import column_sums, dot
 from ..._core.loss import Loss
 from ..._core.rows import SUM, Reduction, Rows
 from ..._core.tiles import fold_dense
-from ..._runtime.modes import on_cpu
 from ..._runtime.programs import compiled
 from ..._runtime.pytrees import pytree, static
 
@@ -69,21 +66,16 @@ class Within:
         return total if block.offset is None else total + block.offset
 
 
-def level_sums(block: Block[Design], within: Within) -> tuple[jax.Array, jax.Array]:
-    """A kernel: the weighted sums of the columns by level, and of their squares."""
-    size = math.gcd(len(block.y), 2048 if on_cpu() else 0)
-
-    def add(i: jax.Array, totals: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        tile = block.rows(lambda values: lax.dynamic_slice_in_dim(values, i * size, size))
-        own, (sums, squares) = within(tile), totals
-        columns = jnp.hstack([own.X.numbers, own.y])
-        weighted = own.weigh(columns, may_overflow=False)
-        for codes in tile.sides.values():
-            sums = sums.at[codes].add(weighted, mode="promise_in_bounds")
-        return sums, squares + dot(own.weights, columns**2)
-
-    zeros = jnp.zeros_like(within.of_columns)
-    return lax.fori_loop(0, len(block.y) // size, add, (zeros, zeros[0]))
+def level_sums(
+    totals: tuple[jax.Array, jax.Array], block: Block[Design], within: Within
+) -> tuple[jax.Array, jax.Array]:
+    """Adds to the weighted sums of the columns by level, and to those of their squares."""
+    own, (sums, squares) = within(block), totals
+    columns = jnp.hstack([own.X.numbers, own.y])
+    weighted = own.weigh(columns, may_overflow=False)
+    for codes in block.sides.values():
+        sums = sums.at[codes].add(weighted, mode="promise_in_bounds")
+    return sums, squares + column_sums(weighted * columns)
 
 
 def working_weights(block: Block[Design], within: Within) -> jax.Array:
