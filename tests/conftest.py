@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import Counter
 from pathlib import Path
@@ -13,6 +14,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 # The suite's programs are kept apart from the user's own, and may be used again by its next run.
 os.environ.setdefault("JAXREG_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "programs"))
 store.MOST_BYTES = 1 << 30
+gc.set_threshold(100_000)  # Tracing makes millions of objects, and few of them in cycles.
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
