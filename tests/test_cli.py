@@ -386,3 +386,12 @@ def test_effects_are_averaged_over_counted_rows(run):
     rows = counts.loc[counts.index.repeat(counts["n"])]
     expected = sm.Logit(rows["y"], sm.add_constant(rows["x"])).fit(disp=0).get_margeff()
     assert json.loads(out)["effects"][0]["effect"] == pytest.approx(expected.margeff[0])
+
+
+def test_a_stata_file_is_parsed_once(run, monkeypatch):
+    FRAME.to_stata("houses.dta", write_index=False)
+    calls, read = [], pd.read_stata
+    monkeypatch.setattr(pd, "read_stata", lambda file: calls.append(file) or read(file))
+    assert run("fit", "houses.dta", "--save", "m.jaxreg")[0] == 0
+    np.testing.assert_allclose(jaxreg.load("m.jaxreg").coef, OLS.fit().params[1:], rtol=1e-9)
+    assert len(calls) == 1

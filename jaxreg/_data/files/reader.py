@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from .inference import Block, Inference
 from .naming import Index
 from .options import ReadOptions, check_options, refuse_options
 from .tables import GridTable
-from .typed import ParquetTable, StataTable
+from .typed import ParquetTable, StataTable, open_stata
 
 Table = GridTable | ParquetTable | StataTable
 
@@ -54,8 +55,8 @@ class Reader:
         self._is_first = True
         self._headless: dict[str, int] | None = None
         """Where the first file has each column, if it has no header."""
-        self._parsed: dict[str, Grid] = {}
-        """The last workbook or JSON file, whose header cannot be had without all of it."""
+        self._parsed: dict[str, Grid | pd.DataFrame] = {}
+        """The last workbook, JSON or Stata file, whose header cannot be had without all of it."""
 
     def afresh(self, options: ReadOptions, codes: Collection[str]) -> "Reader":
         """A reader with other `text`, `index` and codes, which need not parse that file again."""
@@ -107,21 +108,25 @@ class Reader:
         content = Content(path)
         refuse_options(options, _INAPPLICABLE[content.format], f"a {content.format} file")
         table: Table
-        grid: Any
-        if content.format in ("Parquet", "Stata"):
-            table = (ParquetTable if content.format == "Parquet" else StataTable)(content, options)
-        else:
-            if content.format == "text":
-                grid = open_text(content, options, self._legacy)
-                self._legacy = [grid.encoding] if grid.encoding in LEGACY else self._legacy
-            elif (grid := self._parsed.get(path)) is None:
-                grid = (
-                    open_json(content) if content.format == "JSON" else open_sheet(content, options)
-                )
-                self._parsed = {path: grid}
+        if content.format == "Parquet":
+            table = ParquetTable(content, options)
+        elif content.format == "Stata":
+            table = StataTable(self._parse(path, content), options)
+        elif content.format == "text":
+            grid = open_text(content, options, self._legacy)
+            self._legacy = [grid.encoding] if grid.encoding in LEGACY else self._legacy
             table = GridTable(grid, options, self._inference, self._every_row)
+        else:
+            table = GridTable(self._parse(path, content), options, self._inference, self._every_row)
         _require(options.get("text") or (), table.names)
         return table
+
+    def _parse(self, path: str, content: Content) -> Any:
+        if path not in self._parsed:
+            others: Any = {"JSON": open_json, "Stata": open_stata}
+            parse = others.get(content.format) or partial(open_sheet, options=self._options)
+            self._parsed = {path: parse(content)}
+        return self._parsed[path]
 
     def _index_of(self, table: Table) -> Index:
         """The first file shows which columns label the rows, and any file may add unnamed ones."""

@@ -87,15 +87,18 @@ def _open_parquet(file: IO[bytes]) -> "pa.parquet.ParquetFile":
     return pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
 
 
+def open_stata(content: Content) -> pd.DataFrame:
+    with content.open_seekable() as file:
+        try:
+            return pd.read_stata(file)
+        except (ValueError, struct.error) as error:
+            raise ValueError(f"this is not a readable Stata file ({error}).") from error
+
+
 class StataTable:
     """It is read whole. A column with value labels is a category."""
 
-    def __init__(self, content: Content, options: ReadOptions) -> None:
-        with content.open_seekable() as file:
-            try:
-                frame = pd.read_stata(file)
-            except (ValueError, struct.error) as error:
-                raise ValueError(f"this is not a readable Stata file ({error}).") from error
+    def __init__(self, frame: pd.DataFrame, options: ReadOptions) -> None:
         self.names = name_columns(list(frame.columns), options.get("names"))
         # Where only some values have labels, such as "refused" among ages, it holds numbers.
         categories = frame.select_dtypes("category").items()
