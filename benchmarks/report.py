@@ -47,7 +47,8 @@ def draw(report, path):
     axes = figure.subplots()
     titles, ratios = [r["title"] for r in results], [r["ratio"] for r in results]
     colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
-    axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color=colours)
+    lengths = [ratio - 1 for ratio in ratios]
+    axes.barh(range(len(titles)), lengths, left=1, color=colours, tick_label=titles)
     for place, ratio in enumerate(ratios):
         at = max(ratio, 1), place
         axes.annotate(rounded(ratio), at, (4, 0), textcoords="offset points", va="center")
