@@ -136,6 +136,15 @@ def test_the_pure_parts_read_large_arrays_in_place(large):
             jaxreg.analytic_gradient(params, given, y[1:])
 
 
+def test_the_gradient_of_long_float32_columns_keeps_its_digits():
+    X = np.asfortranarray(np.random.default_rng(0).random((2_000_000, 2), np.float32))
+    params = jaxreg.Params(np.ones((2, 2), np.float32), np.full(2, 500, np.float32))
+    G = (X.astype(float) @ params.coef + 500) / len(X)
+    found = np.vstack(jaxreg.analytic_gradient(params, X, np.zeros((len(X), 2), np.float32)))
+    assert found.dtype == np.float32
+    assert_allclose(found, np.vstack([X.T @ G, G.sum(axis=0)]), rtol=2e-5)
+
+
 def test_the_gradient_of_many_classes_from_a_large_frame():
     rng = np.random.default_rng(0)
     X, y, coef = rng.normal(size=(20_001, 30)), np.arange(20_001) % 3, rng.normal(size=(30, 3))

@@ -145,7 +145,7 @@ def _by_blas(data: Arrays, params: Params, loss: Loss) -> Any:
     X, theta = data.X, np.asarray(stack(params, data.X.dtype))
     linear = HostRows(table_of(X @ theta[:-1], *data[1:]), X.dtype)
     G = linear.map(row_gradients, data.weight, theta[-1:], loss)
-    return np.vstack([X.T @ G, G.sum(axis=0)])
+    return np.vstack([X.T @ G, [own.sum() for own in G.T]])  # Only a flat sum is pairwise.
 
 
 @compiled_for(0)
