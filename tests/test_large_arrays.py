@@ -136,6 +136,14 @@ def test_the_pure_parts_read_large_arrays_in_place(large):
             jaxreg.analytic_gradient(params, given, y[1:])
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_missing_target_shows_in_the_gradient_at_a_weight_of_zero(large, order):
+    X, y, _ = large
+    weights, params = np.arange(N) % 3.0, jaxreg.Params(np.ones(3), 0.0)
+    given = np.asarray(X, order=order), np.r_[np.nan, y[1:]]
+    assert np.isnan(jaxreg.analytic_gradient(params, *given, weights=weights).intercept)
+
+
 def test_the_gradient_of_long_float32_columns_keeps_its_digits():
     X = np.asfortranarray(np.random.default_rng(0).random((2_000_000, 2), np.float32))
     params = jaxreg.Params(np.ones((2, 2), np.float32), np.full(2, 500, np.float32))

@@ -32,11 +32,11 @@ def gradient_on(
     return penalised_gradient(rows.fold(_gradient_share, weight, params, loss), params, penalty)
 
 
-def row_gradients(block: Block[Design], weight: Any, intercept: Any, loss: Loss) -> jax.Array:
+def projected_gradients(block: Block[Design], weight: Any, intercept: Any, loss: Loss) -> jax.Array:
     """A kernel: G, of a block that has X·coef in place of X."""
     prediction = block.X.numbers + intercept + (0 if block.offset is None else block.offset)
     shares = replace(block, weights=block.weights / weight)
-    return shares.weigh(cast(loss, prediction.dtype).gradient(prediction, block.y))
+    return step.row_gradients(shares, cast(loss, prediction.dtype), prediction)
 
 
 class GradientCheck(NamedTuple):

@@ -44,13 +44,17 @@ def mean_loss(batch: Block[Matrix], loss: Loss, prediction: jax.Array) -> jax.Ar
     return batch.total(loss(prediction, batch.y))
 
 
+def row_gradients(batch: Block[Matrix], loss: Loss, prediction: jax.Array) -> jax.Array:
+    """G: the derivative of each row's loss by its prediction, times its share."""
+    return batch.weigh(loss.gradient(prediction, batch.y), may_overflow=loss.homogeneity is None)
+
+
 def gradient(batch: Block[Matrix], loss: Loss, prediction: jax.Array) -> jax.Array:
     """The gradient of the mean loss by θ.
 
-    For C = A·B and G = ∂L/∂C, the gradient by B is Aᵀ·G. Here C is the prediction, so each row of G
-    is the derivative of that row's loss, times its share.
+    For C = A·B and G = ∂L/∂C, the gradient by B is Aᵀ·G. Here C is the prediction.
     """
-    G = batch.weigh(loss.gradient(prediction, batch.y), may_overflow=loss.homogeneity is None)
+    G = row_gradients(batch, loss, prediction)
     return batch.X.transposed_times(G)
 
 

@@ -17,7 +17,7 @@ from ..._core.cross_check import (
     gradient_on,
     objective_on,
     penalised_gradient,
-    row_gradients,
+    projected_gradients,
 )
 from ..._core.custom_loss import CustomLoss, LossLike, as_loss
 from ..._core.linalg import dot
@@ -144,7 +144,7 @@ def _by_blas(data: Arrays, params: Params, loss: Loss) -> Any:
     check_shapes(params, loss, *data)
     X, theta = data.X, np.asarray(stack(params, data.X.dtype))
     linear = HostRows(table_of(X @ theta[:-1], *data[1:]), X.dtype)
-    G = linear.map(row_gradients, data.weight, theta[-1:], loss)
+    G = linear.map(projected_gradients, data.weight, theta[-1:], loss)
     return np.vstack([X.T @ G, [own.sum() for own in G.T]])  # Only a flat sum is pairwise.
 
 
